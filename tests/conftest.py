@@ -1,0 +1,16 @@
+"""Keeps the tests away from the user's cache and settings."""
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("htp", derandomize=True, deadline=None, database=None)
+settings.load_profile("htp")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HTP_CACHE_DIR", str(tmp_path_factory.mktemp("htp-cache")))
+        for name in ("HTP_CACHE_SIZE", "HTP_CONFIG", "HTP_LOG"):
+            patch.delenv(name, raising=False)
+        yield
