@@ -1,0 +1,3 @@
+from htp.cli import main
+
+main()

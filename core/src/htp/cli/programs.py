@@ -1,0 +1,111 @@
+"""Finds the programs that a command line names."""
+
+import linecache
+import os
+import re
+import sys
+import traceback
+import types
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+
+from htp.diagnostics import Error, Location, choices_hint, describe, did_you_mean
+from htp.program import Program
+
+ProgramT = TypeVar("ProgramT", bound=Program)
+_ASSIGNMENT_BREAK = re.compile(r",(?=\s*\w+\s*=)")
+
+set_option = click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Fix a size, a type or a constant. Repeatable."
+)
+
+
+def load_program(spec: str) -> Program:
+    """The program that FILE:NAME names. FILE alone will do if it defines just one."""
+    file, name = _split(spec)
+    module = _run_file(file)
+    programs = _programs_of(module)
+    if not name and len(programs) == 1:
+        return next(iter(programs.values()))
+    if isinstance(found := vars(module).get(name), Program):
+        return found
+    hint = choices_hint(name, programs, "programs")
+    if not name:
+        raise Error("cli.no-program", f"say which program of {file} you mean, as {file}:NAME", hint=hint)
+    if name in vars(module):
+        hint = f"decorate it with a dialect's decorator; {hint}"
+        raise Error("compile.not-a-program", f"`{name}` in {file} is not an HTP program", hint=hint)
+    raise Error("cli.no-program", f"{file} has no program `{name}`", hint=hint)
+
+
+def load_programs(spec: str) -> dict[str, Program]:
+    """By name: all the programs that FILE defines, or the one that FILE:NAME names."""
+    file, name = _split(spec)
+    return {name: load_program(spec)} if name else _programs_of(_run_file(file))
+
+
+def parse_assignments(texts: Iterable[str], option: str = "--set") -> dict[str, str]:
+    """Reads "A=1,B=2" strings. A comma that no NAME= follows is part of a value."""
+    values: dict[str, str] = {}
+    for text in texts:
+        for assignment in _ASSIGNMENT_BREAK.split(text):
+            name, _, value = (part.strip() for part in assignment.partition("="))
+            if not name.isidentifier() or not value:
+                raise Error("cli.bad-setting", f"cannot read `{option} {text}`", hint=f"write {option} NAME=VALUE")
+            if values.setdefault(name, value) != value:
+                message = f"{option} gives `{name}` two values, {values[name]} and {value}"
+                raise Error("cli.bad-setting", message, hint="keep one")
+    return values
+
+
+def apply_settings(program: ProgramT, settings: Iterable[str]) -> ProgramT:
+    """Specialise a program by the strings of `--set`, which its dialect parses."""
+    values = {name: program.parse_value(name, text) for name, text in parse_assignments(settings).items()}
+    return program.specialize(**values) if values else program
+
+
+def _split(spec: str) -> tuple[str, str]:
+    file, colon, name = spec.rpartition(":")
+    return (file, name) if colon and not os.path.isfile(spec) else (spec, "")
+
+
+def _programs_of(module: types.ModuleType) -> dict[str, Program]:
+    """Those defined here, or else the imported ones."""
+    programs = {name: value for name, value in vars(module).items() if isinstance(value, Program)}
+    return {name: p for name, p in programs.items() if p.function.__module__ == module.__name__} or programs
+
+
+def _run_file(file: str) -> types.ModuleType:
+    """Run a file as a module that can import its neighbours. Its `__main__` block does not run."""
+    path = Path(file)
+    if not os.path.isfile(path):
+        neighbours = (str(neighbour) for neighbour in path.parent.glob("*.py"))
+        hint = did_you_mean(file, neighbours) or "name a Python file and a program in it, as FILE:NAME"
+        raise Error("cli.no-file", f"there is no file {file}", hint=hint)
+    # A name of its own, so that a file called `random.py` does not replace the real module.
+    module = types.ModuleType(f"htp_file_{path.stem}".replace(".", "_"))
+    module.__file__ = str(path.absolute())
+    sys.modules[module.__name__] = module
+    if (folder := str(path.absolute().parent)) not in sys.path:
+        sys.path.append(folder)
+    try:
+        exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    except Error as error:
+        error.where = error.where or _place_of(error, file)
+        raise
+    except (Exception, SystemExit) as cause:
+        hint = 'fix it, and keep what is only for running the file under `if __name__ == "__main__":`'
+        message = f"{file} does not load: {describe(cause)}"
+        raise Error("cli.file-failed", message, where=_place_of(cause, file), hint=hint) from cause
+    return module
+
+
+def _place_of(cause: BaseException, file: str) -> Location | None:
+    if isinstance(cause, SyntaxError) and cause.filename and cause.lineno:
+        column = (cause.offset or 1) - 1
+        return Location(cause.filename, cause.lineno, column, column + 1, (cause.text or "").rstrip())
+    lines = [line for frame, line in traceback.walk_tb(cause.__traceback__) if frame.f_code.co_filename == file]
+    return Location(file, lines[-1], text=linecache.getline(file, lines[-1]).rstrip()) if lines else None
