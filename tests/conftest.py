@@ -14,3 +14,8 @@ def private_cache(tmp_path_factory):
         for name in ("HTP_CACHE_SIZE", "HTP_CONFIG", "HTP_LOG"):
             patch.delenv(name, raising=False)
         yield
+
+
+@pytest.fixture(params=["numpy", "cpu"])
+def target(request):
+    return request.param
