@@ -5,4 +5,14 @@ import htp
 
 @htp.hookimpl
 def htp_extensions() -> list[htp.Extension]:
-    return []
+    return [
+        htp.Extension(
+            "dialect", "tile", "htp_tile.kernel:Kernel", provides=["dialect.tile"], summary="Kernels over tiles."
+        ),
+        htp.Extension("kind", "element-type", "htp_tile.dtypes:DType", summary="An element type of tensors and tiles."),
+        htp.Extension("kind", "intrinsics", "htp_tile.contracts:IntrinsicSet", summary="A set of intrinsics."),
+        htp.Extension("kind", "handlers", "htp_tile.contracts:Handlers", summary="Ways to carry out intrinsics."),
+        htp.Extension(
+            "intrinsics", "op", "htp_tile.portable:OP", provides=["intrinsics.op"], summary="The portable intrinsics."
+        ),
+    ]

@@ -1,0 +1,94 @@
+"""What users write in a program's annotations. `htp_tile.declaration` reads and checks them."""
+
+from __future__ import annotations
+
+import keyword
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import htp
+import numpy as np
+
+from htp_tile import symbolic
+from htp_tile.dtypes import DType, as_dtype, find_dtype
+
+
+def dims(*names: str) -> Any:
+    """Sizes that each call binds afresh: `M, N = tl.dims("M N")`. One name gives one dim, not a tuple."""
+    hint = 'write `M, N = tl.dims("M N")`'
+    if not all(isinstance(text, str) for text in names):
+        raise htp.Error("tile.bad-name", f"`dims` takes names in a string, not {names!r}", hint=hint)
+    words = [_checked_name(word, "a dim", hint) for word in " ".join(names).replace(",", " ").split()]
+    if not words:
+        raise htp.Error("tile.bad-name", "`dims` was given no names", hint=hint)
+    if repeated := [word for word in words if words.count(word) > 1]:
+        raise htp.Error("tile.bad-name", f"the dim `{repeated[0]}` is named twice", hint="give each dim its own name")
+    symbols = tuple(map(symbolic.symbol, words))
+    return symbols if len(symbols) > 1 else symbols[0]
+
+
+@dataclass(frozen=True, repr=False)
+class DTypeVar:
+    """An element type that a call's arguments bind. With no `choices`, it may be any."""
+
+    name: str
+    choices: tuple[DType, ...] = ()
+
+    def accepts(self, dtype: DType) -> bool:
+        return not self.choices or dtype in self.choices
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def dtype_var(name: str, *choices: Any) -> DTypeVar:
+    """An element type that the arguments bind: `T = tl.dtype_var("T", tl.f32, tl.bf16)`. With no choices, any."""
+    name = _checked_name(name, "a dtype variable", 'write `T = tl.dtype_var("T", tl.f32, tl.bf16)`')
+    return DTypeVar(name, tuple(dict.fromkeys(map(as_dtype, choices))))
+
+
+def _checked_name(name: object, what: str, hint: str) -> str:
+    if not isinstance(name, str) or not name.isidentifier() or keyword.iskeyword(name):
+        raise htp.Error("tile.bad-name", f"{name!r} can't name {what}: it is not a Python identifier", hint=hint)
+    return unicodedata.normalize("NFKC", name)  # as Python does with the identifiers in source
+
+
+@dataclass(frozen=True, repr=False)
+class Shaped:
+    """A subscript only records what is written; mistakes wait for the compile, which knows the line."""
+
+    dtype: Any
+    shape: tuple[Any, ...] = ()
+
+    def __class_getitem__(cls, items: Any) -> Any:
+        dtype, *sizes = (items or (None,)) if isinstance(items, tuple) else (items,)
+        return cls(find_dtype(dtype) or dtype, tuple(map(_size, sizes)))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}[{', '.join(map(repr, (self.dtype, *self.shape)))}]"
+
+
+class Tensor(Shaped):
+    """`Tensor[dtype, *sizes]`: memory with any strides. A size is an int, a dim, or an expression of them."""
+
+
+class Tile(Shaped):
+    """`Tile[dtype, *bounds]`: an immutable value, which may be shorter than its bounds."""
+
+
+@dataclass(frozen=True, repr=False)
+class Const:
+    """`Const[int]`, `Const[float]` or `Const[bool]`: a parameter that is known at compile time."""
+
+    type: Any
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        return cls(item)
+
+    def __repr__(self) -> str:
+        return f"Const[{getattr(self.type, '__name__', self.type)}]"
+
+
+def _size(written: object) -> object:
+    return int(written) if isinstance(written, np.integer) else written
