@@ -137,8 +137,7 @@ class Cache:
         try:
             folder = Path(tempfile.mkdtemp(prefix="htp-"))
             if not keep:
-                owner = os.getpid()  # A forked child must not remove it from under its parent.
-                atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+                atexit.register(_remove_temporary, folder, os.getpid())
             if files:
                 create_folder(folder, files)
         except OSError as cause:
@@ -156,6 +155,11 @@ def _holds(folder: Path, files: Mapping[str, bytes]) -> bool:
         return all((folder / path).read_bytes() == data for path, data in files.items())
     except OSError:
         return False
+
+
+def _remove_temporary(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child must not remove it from under its parent.
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _default_root() -> Path:

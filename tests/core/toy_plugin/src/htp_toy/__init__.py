@@ -1,0 +1,1 @@
+"""A whole outside plugin: integer formulas, compiled for a stack machine."""
