@@ -1,5 +1,6 @@
 """Runs MLIR and LLVM. This is the only module that knows where they come from, and it imports them on first use."""
 
+import ctypes
 import functools
 import importlib
 import importlib.util
@@ -9,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import htp
@@ -48,8 +49,6 @@ def run_pipeline(text: str, pipeline: str, *, locations: bool = True) -> str:
 
 def lower_to_llvm_ir(text: str, pipeline: str = LOWER_TO_LLVM) -> str:
     """Runs MLIR passes that leave only the llvm dialect, and returns LLVM IR."""
-    # The extension itself, because `mlir.dialects.llvm` also builds a Python class for every operation.
-    translate = _bindings("_mlir_libs._mlirDialectsLLVM").translate_module_to_llvmir
     with transformed(text, pipeline) as module:
         reported = []
 
@@ -59,9 +58,9 @@ def lower_to_llvm_ir(text: str, pipeline: str = LOWER_TO_LLVM) -> str:
             return True
 
         with module.context.attach_diagnostic_handler(report):
-            llvm_ir = translate(module.operation)
-        if reported:
-            raise reported[0]
+            llvm_ir = _translate(module.operation)
+        if llvm_ir is None:
+            raise reported[0] if reported else htp.Error("mlir.failed", "MLIR could not translate to LLVM IR")
         return llvm_ir
 
 
@@ -156,6 +155,28 @@ def _running(command: list[str], **streams: Any) -> Iterator[subprocess.Popen[by
             yield process
         finally:
             process.kill()  # only does something after an exception, such as Ctrl-C
+
+
+def _translate(operation: Any) -> str | None:
+    """Goes through the C API, because the bindings' `translate_module_to_llvmir` crashes the process on failure."""
+    library = ctypes.PyDLL(_bindings("_mlir_libs._mlir").__file__)  # symbols are found in its dependencies too
+
+    def call(name: str, *pointers: int) -> Any:
+        return ctypes.PYFUNCTYPE(ctypes.c_void_p, *[ctypes.c_void_p] * len(pointers))((name, library))(*pointers)
+
+    unwrap = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    handle = unwrap(operation._CAPIPtr, b"mlir.ir.Operation._CAPIPtr")
+    with ExitStack() as cleanup:
+        context = call("LLVMContextCreate")
+        cleanup.callback(call, "LLVMContextDispose", context)
+        if not (module := call("mlirTranslateModuleToLLVMIR", handle, context)):
+            return None
+        cleanup.callback(call, "LLVMDisposeModule", module)
+        printed = call("LLVMPrintModuleToString", module)
+        cleanup.callback(call, "LLVMDisposeMessage", printed)
+        return ctypes.string_at(printed).decode()
 
 
 def _pass_manager(pipeline: str) -> Any:
