@@ -89,6 +89,8 @@ define internal i32 @run_on(ptr %worker, ptr %body, ptr %args, ptr %status) noun
   %next_check = select i1 %unwatched, i64 -1, i64 0
   %next_check.at = getelementptr %Worker, ptr %worker, i32 0, i32 2
   store i64 %next_check, ptr %next_check.at
+  %free_polls.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  store i64 0, ptr %free_polls.at
 
   %callers_mode = call i64 @enter_ieee_mode()
   call void @guarded(ptr %worker, ptr %body, ptr %args)
@@ -183,6 +185,15 @@ define internal void @watch_for_interrupt(ptr %worker) alwaysinline nounwind {
   br i1 %never, label %done, label %look
 look:
   %now = call i64 @coarse_time()
+  ; The clock costs some 10 ns. While polls are under a millisecond apart, one in eight reads it.
+  %free_polls.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  %last_look.at = getelementptr %Worker, ptr %worker, i32 0, i32 7
+  %last_look = load i64, ptr %last_look.at
+  %elapsed = sub i64 %now, %last_look
+  %frequent = icmp ult i64 %elapsed, 1000000
+  %free_polls = select i1 %frequent, i64 7, i64 0
+  store i64 %free_polls, ptr %free_polls.at
+  store i64 %now, ptr %last_look.at
   %early = icmp slt i64 %now, %next_check
   br i1 %early, label %done, label %due
 due:
@@ -218,9 +229,24 @@ done:
   ret void
 }
 
-define weak void @htp_v1_poll(ptr %worker) nounwind {
+define internal void @poll_now(ptr %worker) nounwind {
   call void @watch_for_interrupt(ptr %worker)
   call void @unwind_if_stopped(ptr %worker)
+  ret void
+}
+
+define weak void @htp_v1_poll(ptr %worker) nounwind {
+  %free_polls.at = getelementptr %Worker, ptr %worker, i32 0, i32 6
+  %free_polls = load i64, ptr %free_polls.at
+  %used_up = icmp eq i64 %free_polls, 0
+  br i1 %used_up, label %full, label %quick
+quick:
+  %fewer = sub i64 %free_polls, 1
+  store i64 %fewer, ptr %free_polls.at
+  call void @unwind_if_stopped(ptr %worker)
+  ret void
+full:
+  tail call void @poll_now(ptr %worker)
   ret void
 }
 

@@ -26,7 +26,9 @@
   i64,  ; 2 next_check: when to ask the interrupt hook; 0 before the call's first poll, -1 for never
   ptr,  ; 3 slots: an array of %Slot
   i64,  ; 4 slot_count
-  i64   ; 5 held: bytes of scratch
+  i64,  ; 5 held: bytes of scratch
+  i64,  ; 6 free_polls: how many more polls may skip the clock
+  i64   ; 7 last_look: what the clock said when a poll last read it
 }
 
 ; One block of scratch.

@@ -52,7 +52,7 @@ give_up_pool:
   br label %alone
 alone:
   %first = phi i64 [ 0, %entry ], [ 0, %give_up_pool ], [ %stop, %alone ]
-  call void @htp_v1_poll(ptr %worker)
+  call void @poll_now(ptr %worker)
   %left = sub i64 %count, %first
   %size = call i64 @llvm.umin.i64(i64 %left, i64 %between_polls)
   %stop = add i64 %first, %size
@@ -150,7 +150,7 @@ claim:
   %claimed = extractvalue { i64, i1 } %exchange, 1
   br i1 %claimed, label %run, label %look
 run:
-  call void @htp_v1_poll(ptr %worker)
+  call void @poll_now(ptr %worker)
   call void %task(ptr %worker, ptr %env, i64 %first, i64 %stop)
   br label %look
 done:
