@@ -11,7 +11,7 @@ settings.load_profile("htp")
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HTP_CACHE_DIR", str(tmp_path_factory.mktemp("htp-cache")))
-        for name in ("HTP_CACHE_SIZE", "HTP_CONFIG", "HTP_LOG"):
+        for name in ("HTP_CACHE_SIZE", "HTP_CONFIG", "HTP_LOG", "HTP_TARGET"):
             patch.delenv(name, raising=False)
         yield
 

@@ -68,6 +68,17 @@ def test_commands_are_imported_only_when_used_or_checked(cli, install):
     assert checked.returncode == 1 and checked.stderr.count("error[") == 1 and "`heavy` does not load" in checked.stderr
 
 
+def test_a_plugin_adds_an_option_that_changes_the_program(cli, install, registry):
+    install("tilt", "tilt")
+    Path("site/tilt.py").write_text(
+        "import htp\n"
+        "tilt = lambda program, text: program.specialize(slope=int(text))\n"
+        "htp_extensions = htp.hookimpl(lambda: [htp.Extension('program-option', 'tilt', 'tilt:tilt')])"
+    )
+    assert cli("compile formulas.py:line --tilt 10 -o out").stderr == ""
+    assert htp.load("out", registry=registry)(2) == 26
+
+
 def test_the_bundle_beside_the_parts_is_reported(cli, install):
     for distribution in ("htp-all", "htp-core"):
         install("toy", "htp_toy.plugin", distribution)

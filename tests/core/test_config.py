@@ -22,6 +22,8 @@ def test_the_environment_overrides_the_file(cache, monkeypatch):
     monkeypatch.setenv("HTP_CONFIG", "other.toml")
     monkeypatch.setenv("HTP_CACHE_SIZE", "1.5GB")
     assert htp.Config.find() == htp.Config(target="stack", cache_dir=cache, cache_size=1_500_000_000)
+    monkeypatch.setenv("HTP_TARGET", "stack:small")
+    assert htp.Config.find().target == "stack:small"
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,13 @@ def test_a_missing_capability_is_named_with_its_asker_line_and_hint(formulas, re
     assert all(word in error.message for word in ("`x // 2`", "`toy.floordiv`", "`stack`"))
 
 
+def test_check_finds_a_missing_capability_without_compiling(formulas, registry, cache):
+    assert "x ** 2" in htp.check(formulas.square, registry=registry).render()
+    with pytest.raises(htp.Error, match="toy.floordiv"):
+        htp.check(formulas.half, registry=registry)
+    assert not cache.exists()
+
+
 def test_all_missing_capabilities_are_reported_at_once(order):
     with pytest.raises(htp.Error) as raised:
         order([Mark("a", requires=["x"])], needs=("y",))

@@ -4,7 +4,7 @@ from htp.backends import Backend, Binding, Hardware, Level, MemorySpace, Target
 from htp.capabilities import Capability, Need
 from htp.config import Config
 from htp.diagnostics import Error, Location, did_you_mean
-from htp.driver import compile
+from htp.driver import check, compile
 from htp.extensions import Extension, hookimpl
 from htp.observers import Observer, observe
 from htp.package import Package, load, synchronize
@@ -38,6 +38,7 @@ __all__ = [
     "Source",
     "Target",
     "Unit",
+    "check",
     "compile",
     "did_you_mean",
     "hookimpl",

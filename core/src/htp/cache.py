@@ -75,15 +75,18 @@ class Cache:
                 stack.enter_context(filelock.FileLock(self.path("locks", key), timeout=_LOCK_PATIENCE_SECONDS))
             yield
 
-    def swap_history(self, program: str, parts: Mapping[str, str]) -> dict[str, str] | None:
-        """Record the parts of a program's newest key, and return those of the one before."""
-        path, previous = self.path("history", program), None
-        with suppress(OSError, ValueError):
-            previous = json.loads(path.read_bytes())
+    def last_key(self, program: str) -> dict[str, str] | None:
+        """The parts of the key that a program was last compiled under."""
+        try:
+            return dict(json.loads(self.path("history", program).read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def record_key(self, program: str, parts: Mapping[str, str]) -> None:
+        path = self.path("history", program)
         with suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             self.account(path.write_text(json.dumps(parts)), keep=path)
-        return previous if isinstance(previous, dict) else None
 
     def entries(self, section: str | None = None) -> list[Entry]:
         """Least recently used first."""

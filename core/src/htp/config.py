@@ -45,6 +45,8 @@ class Config:
         """Read $HTP_CONFIG, or the nearest htp.toml from the working folder up; the environment overrides it."""
         path = os.environ.get("HTP_CONFIG") or _nearest_file()
         config = cls.read(path) if path else cls()
+        if target := os.environ.get("HTP_TARGET"):
+            config = replace(config, target=target)
         if folder := os.environ.get("HTP_CACHE_DIR"):
             config = replace(config, cache_dir=Path(folder).expanduser().absolute())
         if size := os.environ.get("HTP_CACHE_SIZE"):

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from htp import plugins
-from htp.backends import Target, resolve_target
+from htp.backends import Backend, Target, resolve_target
 from htp.cache import Cache
 from htp.capabilities import parse_all
 from htp.config import Config
 from htp.diagnostics import Error, choices_hint
 from htp.fingerprint import digest, fingerprint
-from htp.lowering import internal_errors, lower
+from htp.lowering import internal_errors, lower, plan_for
 from htp.manifest import FIRST_SNAPSHOT, MANIFEST, sha256
 from htp.package import Package, load
 from htp.passes import Context, Pass, Pipeline
@@ -42,36 +42,58 @@ def compile(
 
     The cache answers unless `out` or `fresh` is given. `reason` is what `HTP_LOG=compile` reports for a compile.
     """
+    backend, unit, context = _capture(program, target, registry, config)
+    pipeline = pipeline or context.config.pipeline
+    if out is not None:
+        _log(unit, context, reason, f"a package in {out} was asked for")
+        files = lower(unit, backend, pipeline, context)
+        write_package(Path(out), files)
+        return Package(Path(out).absolute(), files, context.registry, context.config)
+
+    with internal_errors(f"making the cache key of `{program.name}`", context, unit):
+        parts = _key_parts(unit, pipeline, context)
+    cache, key = Cache(context.config), digest(parts)
+    if not fresh and (package := _cached(cache, key, context)):
+        return package
+    with cache.lock(key):
+        if not fresh and (package := _cached(cache, key, context)):
+            return package
+        identity = digest([program.function.__module__, program.function.__qualname__, context.target.backend])
+        why = _explain(parts, cache.last_key(identity), cache.path("packages", key))
+        _log(unit, context, reason, "a fresh compile was asked for" if fresh else why)
+        files = lower(unit, backend, pipeline, context)
+        folder = cache.store("packages", key, {**files, _SEAL: sha256(files[MANIFEST]).encode()})
+        cache.record_key(identity, parts)
+    return Package(folder, files, context.registry, context.config)
+
+
+def check(
+    program: Program,
+    target: str | Target | None = None,
+    pipeline: str | Pipeline | None = None,
+    *,
+    registry: Registry | None = None,
+    config: Config | None = None,
+) -> Unit:
+    """Capture a program and see that the target can meet its needs, without running a pass or writing a file."""
+    backend, unit, context = _capture(program, target, registry, config)
+    plan_for(unit, backend, pipeline or context.config.pipeline, context)
+    return unit
+
+
+def _capture(
+    program: Program, target: str | Target | None, registry: Registry | None, config: Config | None
+) -> tuple[Backend, Unit, Context]:
     if not isinstance(program, Program):
         hint = "decorate the function with a dialect's decorator"
         raise Error("compile.not-a-program", f"{program!r} is not an HTP program", hint=hint)
     config, registry = config or Config.find(), registry or plugins.registry()
     backend, resolved = resolve_target(target or _default_target(program, config, registry), registry)
     context = Context(resolved, registry, config)
-    pipeline = pipeline or config.pipeline
     with internal_errors(f"capturing `{program.name}`", context, None):
         unit = program.capture(context)
         unit.files[FIRST_SNAPSHOT] = unit.render().encode()
-        parts = _key_parts(unit, pipeline, context)
-
-    if out is not None:
-        _log(unit, context, reason, f"a package in {out} was asked for")
-        files = lower(unit, backend, pipeline, context)
-        write_package(Path(out), files)
-        return Package(Path(out).absolute(), files, registry, config)
-
-    cache, key = Cache(config), digest(parts)
-    if not fresh and (package := _cached(cache, key, context)):
-        return package
-    with cache.lock(key):
-        if not fresh and (package := _cached(cache, key, context)):
-            return package
-        identity = digest([program.function.__module__, program.function.__qualname__, resolved.backend])
-        why = _explain(parts, cache.swap_history(identity, parts), cache.path("packages", key))
-        _log(unit, context, reason, "a fresh compile was asked for" if fresh else why)
-        files = lower(unit, backend, pipeline, context)
-        folder = cache.store("packages", key, {**files, _SEAL: sha256(files[MANIFEST]).encode()})
-    return Package(folder, files, registry, config)
+    return backend, unit, context
 
 
 def _default_target(program: Program, config: Config, registry: Registry) -> str:

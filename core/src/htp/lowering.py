@@ -19,13 +19,16 @@ from htp.solver import Plan, Step, choose_plan
 from htp.unit import Unit
 
 
-def lower(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, context: Context) -> dict[str, bytes]:
-    """Every file of the package, by its path. `unit.files` already has the first snapshot."""
-    with internal_errors("choosing a pipeline", context, unit):
-        plan = choose_plan(_templates(backend, pipeline, context), unit, context)
+def plan_for(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, context: Context) -> Plan:
     with internal_errors("verifying the captured program", context, unit):
         unit.verify()
+    with internal_errors("choosing a pipeline", context, unit):
+        return choose_plan(_templates(backend, pipeline, context), unit, context)
 
+
+def lower(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, context: Context) -> dict[str, bytes]:
+    """Every file of the package, by its path. `unit.files` already has the first snapshot."""
+    plan = plan_for(unit, backend, pipeline, context)
     passes: list[dict[str, Any]] = []
     participants: list[object] = [unit, backend]
     while step := plan.pop():

@@ -6,21 +6,31 @@ import re
 import sys
 import traceback
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 
 from htp.diagnostics import Error, Location, choices_hint, describe, did_you_mean
+from htp.plugins import registry
 from htp.program import Program
 
 ProgramT = TypeVar("ProgramT", bound=Program)
+CommandT = TypeVar("CommandT", bound=Callable[..., Any])
+_GIVEN_OPTIONS = "htp.program-options"
 _ASSIGNMENT_BREAK = re.compile(r",(?=\s*\w+\s*=)")
 
-set_option = click.option(
-    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="Fix a size, a type or a constant. Repeatable."
-)
+
+def set_option(command: CommandT) -> CommandT:
+    """Give a click command `--set`, as its `settings`, and the options that plugins add, such as `--schedule`."""
+    for extension in registry().extensions("program-option"):
+        remember = partial(_remember_option, extension.name)
+        option = click.option(f"--{extension.name}", help=extension.summary, expose_value=False, callback=remember)
+        command = option(command)
+    help = "Fix a size, a type or a constant. Repeatable."
+    return click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help=help)(command)
 
 
 def load_program(spec: str) -> Program:
@@ -62,9 +72,18 @@ def parse_assignments(texts: Iterable[str], option: str = "--set") -> dict[str, 
 
 
 def apply_settings(program: ProgramT, settings: Iterable[str]) -> ProgramT:
-    """Specialise a program by the strings of `--set`, which its dialect parses."""
+    """Specialise a program by the strings of `--set`, which its dialect parses, then apply plugins' options."""
     values = {name: program.parse_value(name, text) for name, text in parse_assignments(settings).items()}
-    return program.specialize(**values) if values else program
+    program = program.specialize(**values) if values else program
+    context = click.get_current_context(silent=True)
+    for name, text in context.meta.get(_GIVEN_OPTIONS, ()) if context else ():
+        program = registry().load("program-option", name)(program, text)
+    return program
+
+
+def _remember_option(name: str, context: click.Context, option: click.Parameter, text: str | None) -> None:
+    if text is not None:
+        context.meta.setdefault(_GIVEN_OPTIONS, []).append((name, text))
 
 
 def _split(spec: str) -> tuple[str, str]:
