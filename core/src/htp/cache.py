@@ -19,7 +19,7 @@ from htp.storage import STAGING_PREFIX, create_folder, staging_name
 
 _SECTIONS = ("packages", "builds", "failures", "history", "locks")
 # The cache may be pointed at a folder that holds other things, so only names of this form are ever removed.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{32}}|{re.escape(STAGING_PREFIX)}[0-9a-f]+")
+_OWN_NAME = re.compile(rf"[0-9a-f]{{32,64}}|{re.escape(STAGING_PREFIX)}[0-9a-f]+")
 _LOCK_PATIENCE_SECONDS = 120
 _ABANDONED_AFTER_SECONDS = 3600
 
