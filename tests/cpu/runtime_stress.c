@@ -1,5 +1,5 @@
 /* Calls the kernels of runtime_kernels.c from several threads of a C program, with failures, naps and forks.
- * Usage: runtime_stress ROUNDS */
+ * Usage: runtime_stress ROUNDS. Set NO_FORK under QEMU, which cannot start threads in the child of a threaded fork. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>

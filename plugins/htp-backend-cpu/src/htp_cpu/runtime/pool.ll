@@ -57,7 +57,14 @@ relax:
   %next_turn = add i64 %turn, 1
   %phase = and i64 %next_turn, 63
   %look_at_clock = icmp eq i64 %phase, 0
-  br i1 %look_at_clock, label %time, label %look
+  br i1 %look_at_clock, label %pace, label %look
+pace:
+  ; After the first few microseconds: the thread that this one waits for may be queued on this very CPU.
+  %long_wait = icmp ugt i64 %turn, 256
+  br i1 %long_wait, label %give_way, label %time
+give_way:
+  call i32 @sched_yield()
+  br label %time
 time:
   %now = call i64 @precise_time()
   %from_now = add i64 %now, 200000
