@@ -1,4 +1,4 @@
-"""Lets MLIR's loop-invariant code motion reorder the statements of one loop of a tile kernel."""
+"""Lets MLIR's loop-invariant code motion reorder the statements of one loop of a tile program."""
 
 import ast
 
