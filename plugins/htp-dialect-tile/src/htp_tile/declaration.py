@@ -84,8 +84,16 @@ class Declaration:
             )
         return bound
 
+    def require_entry(self) -> None:
+        """Raise unless Python can call this function."""
+        for each in (*self.parameters, *self.results):
+            if isinstance(each.type, Tile):
+                message = f"`{self.name}` takes or returns a tile, so only another kernel can call it"
+                raise htp.Error("tile.tile-in-entry", message, where=each.where, hint="use `tl.Tensor` here")
+
     def signature(self, values: Mapping[str, Any]) -> Signature:
         """The signature as an entry point, with these values fixed. No parameter is marked as written yet."""
+        self.require_entry()
         constants = self.constants(values)
         parameters, after_const = [], False
         for each in self.parameters:
@@ -113,9 +121,6 @@ class Declaration:
         return signature
 
     def _concrete(self, declared: Declared, constants: Mapping[str, Any]) -> tuple[DType, tuple[Index, ...] | None]:
-        if isinstance(declared.type, Tile):
-            message = f"`{self.name}` takes or returns a tile, so only another kernel can call it"
-            raise htp.Error("tile.tile-in-entry", message, where=declared.where, hint="use `tl.Tensor` here")
         if not isinstance(declared.type, Tensor):
             return SCALAR_DTYPES[declared.type], None
         dtype = declared.type.dtype
@@ -175,9 +180,10 @@ class _Reader:
         self.function = function
         self.source = htp.source_of(function)
         self.parameters = inspect.signature(function, follow_wrapped=False).parameters
-        own = {name: symbolic.symbol(name) for name in self.parameters if not hasattr(sys.modules["builtins"], name)}
-        self.own_names = {name: value for name, value in own.items() if name not in function.__globals__}
-        self.scope = {**self.own_names, **_closure(function), **scope}
+        # A postponed annotation may use an int parameter as a size.
+        ints = [name for name, each in self.parameters.items() if re.search(r"\bint\b", str(each.annotation))]
+        own = {name: symbolic.symbol(name) for name in ints if name not in function.__globals__}
+        self.scope = {**own, **_closure(function), **scope}
 
     def read(self) -> Declaration:
         node, errors, parameters = self.source.node, [], []

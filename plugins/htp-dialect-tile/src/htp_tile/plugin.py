@@ -15,4 +15,11 @@ def htp_extensions() -> list[htp.Extension]:
         htp.Extension(
             "intrinsics", "op", "htp_tile.portable:OP", provides=["intrinsics.op"], summary="The portable intrinsics."
         ),
+        htp.Extension(
+            "backend",
+            "numpy",
+            "htp_tile.reference.backend:NumpyBackend",
+            summary="The reference: runs a kernel statement by statement, and finds races.",
+        ),
+        htp.Extension("binding", "numpy", "htp_tile.reference.backend:NumpyBinding", summary="Runs `numpy` packages."),
     ]

@@ -23,7 +23,9 @@ def as_scalar(value: Any, wanted: type, subject: str, where: htp.Location | None
     if number is None or (wanted is bool and not isinstance(number, bool)) or (wanted is int and type(number) is float):
         article = "an" if wanted is int else "a"
         message = f"{subject} must be {article} {wanted.__name__}, but is {describe(value)}"
-        hint = f"pass {article} {wanted.__name__}" + (f", such as `{wanted.__name__}(...)` of it" * (number is not None))
+        hint = f"pass {article} {wanted.__name__}" + (
+            f", such as `{wanted.__name__}(...)` of it" * (number is not None)
+        )
         raise htp.Error("call.not-a-scalar", message, where=where, hint=hint)
     if wanted is int and int(number) not in I64_RANGE:
         message = f"{subject} is {_digits(number)}, which does not fit in 64 bits"

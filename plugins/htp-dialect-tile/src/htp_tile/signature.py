@@ -94,7 +94,9 @@ class Signature:
             if (solution := _solve(size, unknown, number, axis))
         ]:
             # A scale that is not constant comes last, since it may be 0 and then says nothing.
-            best = min(candidates, key=lambda each: (not isinstance(each.scale, int), each.scale != 1, each.offset != 0))
+            best = min(
+                candidates, key=lambda each: (not isinstance(each.scale, int), each.scale != 1, each.offset != 0)
+            )
             found.append(best)
             unknown.remove(best.dim)
         return found

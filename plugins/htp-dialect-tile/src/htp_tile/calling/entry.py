@@ -1,0 +1,200 @@
+"""Makes the Python function that calls one signature.
+
+It is generated as straight-line code for the common case: NumPy arrays that fit, and that a kernel can use as they are.
+Anything else goes to the general path. The code names everything by number, so no name from a package is ever run.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import htp
+import numpy as np
+from htp.manifest import MANIFEST, damaged
+
+from htp_tile import symbolic
+from htp_tile.calling import memory, overlap
+from htp_tile.calling.arguments import Arrangement
+from htp_tile.calling.general import GeneralPath
+from htp_tile.signature import Signature
+from htp_tile.symbolic import Index
+
+ArrayLaunch = Callable[[tuple[int, ...], tuple[Any, ...], tuple[Any, ...]], object]
+
+
+def signature_of(package: htp.Package) -> Signature:
+    """The signature of a package's entry point."""
+    try:
+        signature = Signature.from_json(package.manifest["entrypoints"][0])
+        known = {each.dim for each in signature.solutions()} | {p.name for p in signature.parameters if not p.is_tensor}
+        shapes = [each.shape or () for each in signature.parameters] + [each.shape for each in signature.results]
+        used = set(signature.dims).union(*(symbolic.names(size) for shape in shapes for size in shape))
+        if used - known:
+            raise ValueError(f"nothing determines `{min(used - known)}`")
+    except (LookupError, TypeError, ValueError, AttributeError, SyntaxError) as cause:
+        why = f"its entry point is not a tile program's ({type(cause).__name__}: {cause})"
+        raise damaged(package.path / MANIFEST, why) from None
+    return signature
+
+
+def array_entry(signature: Signature, launch: ArrayLaunch) -> Callable[..., Any]:
+    """`launch(dims, arguments, results)` gets checked NumPy arrays and Python scalars, and fills in the results."""
+    return _Generator(signature, native=False).build(launch)
+
+
+def native_entry(signature: Signature, launch: Callable[[bytes], object]) -> Callable[..., Any]:
+    """`launch(words)` gets 64-bit words: one for each dim, then those of each parameter, then those of each result.
+
+    A tensor is its address and then its stride in elements for each axis (1 where the length is 0 or 1). An int or a
+    bool is an int64, and a float is an f64.
+    """
+    return _Generator(signature, native=True).build(launch)
+
+
+def listed(items: Iterable[object]) -> str:
+    """The inside of a tuple of any length."""
+    return "".join(f"{item}, " for item in items)
+
+
+class _Generator:
+    """Parameter 2 is `a2`, with dtype `t2`, address `p2`, lengths `n2_0...` and strides `s2_0...`. Dim 1 is `d1`."""
+
+    def __init__(self, signature: Signature, native: bool) -> None:
+        self.signature, self.native = signature, native
+        self.tensors = {at: each for at, each in enumerate(signature.parameters) if each.is_tensor}
+        self.dims = [f"d{at}" for at in range(len(signature.dims))]
+        self.arguments = listed(f"a{at}" for at in range(len(signature.parameters)))
+        names = {each.name: f"a{at}" for at, each in enumerate(signature.parameters) if not each.is_tensor}
+        names.update(zip(signature.dims, self.dims, strict=True))
+        self.symbols = {name: symbolic.symbol(local) for name, local in names.items()}
+
+    def build(self, launch: Callable[..., object]) -> Callable[..., Any]:
+        signature = self.signature
+        general = GeneralPath(signature)
+        arrangement = Arrangement(signature.name, signature.parameters, signature.constants, general.where)
+        words = list(self._words())
+        namespace: dict[str, Any] = {
+            "launch": launch,
+            "general": general,
+            "arrange": arrangement.arrange,
+            "pack": struct.Struct("=" + "".join(code for code, _ in words)).pack,
+            "pointers": memory.DATA_POINTERS,
+            "ndarray": np.ndarray,
+            "empty": np.empty,
+            "in_same_bounds": np.may_share_memory,
+            "is_nested": overlap.is_nested,
+            **{f"t{at}": each.dtype.dtype for at, each in self.tensors.items()},
+            **{f"rt{at}": each.dtype.dtype for at, each in enumerate(signature.results)},
+        }
+        finish = list(self._finish([text for _, text in words]))
+        functions = {
+            f"start({listed(self.dims)}{self.arguments})": [*self._unpack(), *finish],
+            f"run({self.arguments})": [*self._checks(), *finish],
+            "call(*args, **kwargs)": [
+                f"if kwargs or len(args) != {arrangement.plain_count}: args = arrange(args, kwargs)",
+                "return run(*args)",
+            ],
+        }
+        text = "".join(f"def {head}:\n" + "".join(f" {line}\n" for line in body) for head, body in functions.items())
+        exec(compile(text, "<htp call>", "exec"), namespace)
+        call: Callable[..., Any] = namespace["call"]
+        return call
+
+    def _size(self, size: Index) -> str:
+        renamed = symbolic.substitute(size, self.symbols)
+        return str(renamed) if isinstance(renamed, int) or renamed.name else f"({renamed})"
+
+    @staticmethod
+    def _address(array: str) -> str:
+        return f"{array}.ctypes.data" if memory.DATA_POINTERS is None else f"pointers[id({array}) >> 3]"
+
+    def _axes(self, letter: str, at: int) -> list[str]:
+        return [f"{letter}{at}_{axis}" for axis in range(len(self.tensors[at].shape or ()))]
+
+    def _unpack(self) -> Iterator[str]:
+        for at in self.tensors:
+            yield f"({listed(self._axes('n', at))}) = a{at}.shape"
+            yield f"({listed(self._axes('s', at))}) = a{at}.strides"
+            yield f"p{at} = {self._address(f'a{at}')}"
+
+    def _checks(self) -> Iterator[str]:
+        if self.tensors:
+            is_foreign = " or ".join(f"type(a{at}) is not ndarray" for at in self.tensors)
+            yield f"if {is_foreign}: return general.convert(run, ({self.arguments}))"
+        for at, parameter in enumerate(self.signature.parameters):
+            if not parameter.is_tensor:
+                beyond = f" or not {-(2**63)} <= a{at} < {2**63}" if parameter.scalar_type is int else ""
+                yield f"if type(a{at}) is not {parameter.scalar_type.__name__}{beyond}: a{at} = general.scalar({at}, a{at})"
+        yield "try:"
+        yield from (f" {line}" for line in self._unpack())
+        for each in self.signature.solutions():
+            value = f"n{each.parameter}_{each.axis}"
+            if (each.scale, each.offset) != (1, 0):
+                value = f"({value} - {self._size(each.offset)}) // {self._size(each.scale)}"
+            yield f" {self.symbols[each.dim]} = {value}"
+        yield f" fits = {' and '.join(self._conditions()) or True}"
+        yield "except (ValueError, ZeroDivisionError):"
+        yield " fits = False"
+        yield f"if not fits: return general.stage(start, ({self.arguments}))"
+
+    def _conditions(self) -> Iterator[str]:
+        given = set()
+        for each in self.signature.solutions():
+            if (each.scale, each.offset) == (1, 0):
+                given.add((each.parameter, each.axis))
+            else:
+                yield f"0 <= {self.symbols[each.dim]} < {2**63}"
+        for at, parameter in self.tensors.items():
+            yield f"a{at}.dtype == t{at}"
+            for axis, size in enumerate(parameter.shape or ()):
+                if (at, axis) not in given:
+                    yield f"n{at}_{axis} == {self._size(size)}"
+            if parameter.dtype.itemsize > 1:
+                yield f"not ({' | '.join([f'p{at}', *self._axes('s', at)])}) & {parameter.dtype.itemsize - 1}"
+            if parameter.written:
+                yield f"((flags := a{at}.flags).forc or is_nested(a{at})) and flags.writeable"
+                for other, each in self.tensors.items():
+                    if other < at or (other > at and not each.written):
+                        yield f"not in_same_bounds(a{at}, a{other})"
+
+    def _words(self) -> Iterator[tuple[str, str]]:
+        """Each word's struct code and value."""
+        yield from (("q", dim) for dim in self.dims)
+        for at, parameter in enumerate(self.signature.parameters):
+            if not parameter.is_tensor:
+                yield "d" if parameter.dtype.is_float else "q", f"a{at}"
+                continue
+            yield "Q", f"p{at}"
+            for length, stride in zip(self._axes("n", at), self._axes("s", at), strict=True):
+                yield "q", f"{stride} // {parameter.dtype.itemsize} if {length} > 1 else 1"
+        for at, result in enumerate(self.signature.results):
+            yield "Q", self._address(f"r{at}")
+            lengths = [f"m{at}_{axis}" for axis in range(len(result.shape))]
+            for axis, length in enumerate(lengths):
+                later = " * ".join(lengths[axis + 1 :])
+                yield "q", f"{later} if {length} > 1 else 1" if later else "1"
+
+    def _finish(self, words: list[str]) -> Iterator[str]:
+        results = self.signature.results
+        for at, result in enumerate(results):
+            lengths = [f"m{at}_{axis}" for axis in range(len(result.shape))]
+            positive = []
+            for length, size in zip(lengths, result.shape, strict=True):
+                if isinstance(size, int) or size.name in self.signature.dims:
+                    yield f"{length} = {self._size(size)}"
+                else:  # a division by zero gives 0, as in a kernel
+                    yield f"try: {length} = {self._size(size)}"
+                    yield f"except ZeroDivisionError: {length} = 0"
+                    positive.append(f"{length} > 0")
+            is_small = f"0 < {' * '.join(lengths) or 1} <= {memory.SMALL_BYTES // result.dtype.itemsize}"
+            shape = f"({listed(lengths)})"
+            yield f"r{at} = empty({shape}, rt{at}) if {' and '.join([*positive, is_small])} else general.allocate({at}, {shape})"
+        if self.native:
+            yield f"launch(pack({listed(words)}))"
+        else:
+            yield f"launch(({listed(self.dims)}), ({self.arguments}), ({listed(f'r{at}' for at in range(len(results)))}))"
+        values = [f"r{at}.item()" if result.scalar else f"r{at}" for at, result in enumerate(results)]
+        if self.signature.returns != "nothing":
+            yield f"return {values[0] if self.signature.returns == 'one' else f'({listed(values)})'}"

@@ -1,0 +1,163 @@
+"""The general path of a call: every check with its error, other libraries' arrays, and staging through copies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from itertools import combinations
+from typing import Any
+
+import htp
+import numpy as np
+
+from htp_tile import symbolic
+from htp_tile.calling import overlap
+from htp_tile.calling.arrays import Array, as_array, element_type
+from htp_tile.calling.memory import aligned_empty, private_copy
+from htp_tile.dtypes import DType
+from htp_tile.scalars import I64_RANGE, as_scalar
+from htp_tile.signature import Parameter, Signature, Solution
+from htp_tile.sources import restored
+from htp_tile.symbolic import Index
+
+
+class GeneralPath:
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+        self._solutions = signature.solutions()
+        self._tensors = [(at, each) for at, each in enumerate(signature.parameters) if each.is_tensor]
+        self.where = restored(signature.where)
+
+    def scalar(self, at: int, value: Any) -> Any:
+        parameter = self._signature.parameters[at]
+        return as_scalar(value, parameter.scalar_type, f"`{parameter.name}`", self.where)
+
+    def allocate(self, number: int, shape: tuple[int, ...]) -> Array:
+        result = self._signature.results[number]
+        if min(shape, default=0) < 0:
+            message = f"the result's shape {_shown(result.shape)} would be {shape}"
+            raise self._error("call.dim-mismatch", message, "pass arguments for which no size is negative")
+        try:
+            return aligned_empty(shape, result.dtype.dtype)
+        except (MemoryError, ValueError, OverflowError):
+            message = f"there is no room for a result of {result.dtype} with the shape {shape}"
+            raise self._error("run.out-of-memory", message, "work on a part of the data at a time") from None
+
+    def convert(self, run: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Call `run` with NumPy views of the arguments. Results are of the first kind of array that is not NumPy's."""
+        arrays, export = list(args), None
+        try:
+            for at, parameter in self._tensors:
+                arrays[at], kind = as_array(args[at], parameter.name, parameter.written)
+                export = export or kind
+        except htp.Error as error:
+            error.where = self.where
+            raise
+        results = run(*arrays)
+        if export is None or results is None:
+            return results
+        if isinstance(results, tuple):
+            return tuple(export(each) if isinstance(each, np.ndarray) else each for each in results)
+        return export(results) if isinstance(results, np.ndarray) else results
+
+    def stage(self, start: Callable[..., Any], args: Sequence[Any]) -> Any:
+        """Check NumPy arguments, and call `start` with the dims and with arrays that a kernel can use as they are."""
+        for at, parameter in self._tensors:
+            self._check_type(parameter, args[at])
+        dims = self._solve(args)
+        outputs = self._outputs(args)
+        staged = list(args)
+        try:
+            for at, parameter in self._tensors:
+                array = args[at]
+                is_at_risk = not parameter.written and any(overlap.may_share(array, args[each]) for each in outputs)
+                if is_at_risk or not (array.flags.aligned and array.dtype.isnative):
+                    staged[at] = private_copy(array)
+        except MemoryError:
+            message = f"there is no room for the copy of `{parameter.name}` that this call needs"
+            raise self._error("run.out-of-memory", message, "pass aligned arrays that don't overlap") from None
+        results = start(*dims, *staged)
+        for at in outputs:
+            if staged[at] is not args[at]:
+                args[at][...] = staged[at]
+        return results
+
+    def _check_type(self, parameter: Parameter, array: Array) -> None:
+        name, shape = parameter.name, parameter.shape or ()
+        if (dtype := element_type(array)) is not parameter.dtype:
+            message = f"`{name}` holds {dtype or array.dtype}, but must hold {parameter.dtype}"
+            raise self._error("call.dtype-mismatch", message, conversion_hint(name, parameter.dtype))
+        if array.ndim != len(shape):
+            message = f"`{name}` has rank {array.ndim} (its shape is {array.shape}), but must have rank {len(shape)}"
+            raise self._error("call.rank-mismatch", message, f"pass an array of the shape {_shown(shape)}")
+
+    def _solve(self, args: Sequence[Any]) -> list[int]:
+        parameters = self._signature.parameters
+        known = {each.name: args[at] for at, each in enumerate(parameters) if not each.is_tensor}
+        for solution in self._solutions:
+            length = args[solution.parameter].shape[solution.axis]
+            scale, offset = _evaluate(solution.scale, known), _evaluate(solution.offset, known)
+            value, rest = divmod(length - offset, scale) if scale else (0, length - offset)
+            if rest or value < 0 or value not in I64_RANGE:
+                parameter = parameters[solution.parameter]
+                size = (parameter.shape or ())[solution.axis]
+                message = (
+                    f"axis {solution.axis} of `{parameter.name}` has length {length}, "
+                    f"and no size {solution.dim} makes `{size}` equal to that"
+                )
+                raise self._mismatch(message, parameter, size, known, args)
+            known[solution.dim] = value
+        for at, parameter in self._tensors:
+            for axis, (length, size) in enumerate(zip(args[at].shape, parameter.shape or (), strict=True)):
+                if length != (wanted := _evaluate(size, known)):
+                    must_be = wanted if isinstance(size, int) else f"{size} = {wanted}"
+                    message = f"axis {axis} of `{parameter.name}` has length {length}, but must have length {must_be}"
+                    raise self._mismatch(message, parameter, size, known, args)
+        return [known[dim] for dim in self._signature.dims]
+
+    def _mismatch(
+        self, message: str, parameter: Parameter, size: Index, known: dict[str, int], args: Sequence[Any]
+    ) -> htp.Error:
+        def origin(solution: Solution) -> str:
+            source = f"`{self._signature.parameters[solution.parameter].name}`"
+            shape = args[solution.parameter].shape
+            return f"{solution.dim} is {known[solution.dim]}, from axis {solution.axis} of {source} with shape {shape}"
+
+        notes = [origin(each) for each in self._solutions if each.dim in symbolic.names(size) & known.keys()]
+        hint = f"pass arrays whose shapes fit `{parameter}`"
+        return htp.Error("call.dim-mismatch", message, where=self.where, notes=notes, hint=hint)
+
+    def _outputs(self, args: Sequence[Any]) -> dict[int, str]:
+        outputs = {at: parameter.name for at, parameter in self._tensors if parameter.written}
+        for at, name in outputs.items():
+            repeats = overlap.overlaps_itself(args[at])
+            if repeats and (0 not in args[at].strides or args[at].flags.num & _WRITEABLE):
+                message = f"`{name}` is written, but its elements overlap each other (strides {args[at].strides})"
+                raise self._error("call.overlapping-outputs", message, "pass a copy, and not a broadcast view")
+            if not args[at].flags.num & _WRITEABLE:
+                hint = "pass a writable array (a JAX array or a broadcast view is not), or return a new tensor"
+                raise self._error("call.read-only", f"`{name}` is written, but the array is read-only", hint)
+        for first, second in combinations(outputs, 2):
+            if overlap.share(args[first], args[second]):
+                message = f"`{outputs[first]}` and `{outputs[second]}` are both written, and they share elements"
+                raise self._error("call.overlapping-outputs", message, "give each its own memory")
+        return outputs
+
+    def _error(self, code: str, message: str, hint: str) -> htp.Error:
+        return htp.Error(code, message, where=self.where, hint=hint)
+
+
+_WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of `np.broadcast_arrays`
+
+
+def conversion_hint(name: str, dtype: DType) -> str:
+    return f'convert it, as with `{name}.astype("{dtype.dtype.name}")`'
+
+
+def _evaluate(size: Index, known: dict[str, int]) -> int:
+    value = size if isinstance(size, int) else known[size.name] if size.name else symbolic.substitute(size, known)
+    assert isinstance(value, int)
+    return value
+
+
+def _shown(shape: tuple[Index, ...]) -> str:
+    return f"({', '.join(map(str, shape))}{',' if len(shape) == 1 else ''})"

@@ -1,0 +1,48 @@
+"""The `numpy` target: it runs no passes, and what it emits is the program's own snapshot."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import htp
+
+from htp_tile.calling import array_entry, signature_of
+
+PROGRAM = "codegen/kernel.py"
+
+
+class NumpyBackend(htp.Backend):
+    def resolve(self, variant: str | None) -> htp.Target:
+        if variant is not None:
+            raise htp.Error("target.unknown", f"unknown target `numpy:{variant}`", hint="`numpy` has no variants")
+        return htp.Target("numpy", htp.Hardware([htp.Level("thread", 1)], [htp.MemorySpace("global")]))
+
+    def pipelines(self, target: htp.Target) -> Sequence[htp.Pipeline]:
+        return [htp.Pipeline("reference", [htp.Slot("tile.captured")])]
+
+    def emit(self, unit: htp.Unit, context: htp.Context) -> None:
+        unit.files[PROGRAM] = unit.render().encode()
+
+
+class NumpyBinding(htp.Binding):
+    def load(self, package: htp.Package) -> Callable[..., Any]:
+        return Reference(package, PROGRAM).call
+
+
+class Reference:
+    """`call` runs one snapshot of any tile package, and takes the same arguments as the package."""
+
+    def __init__(self, package: htp.Package, snapshot: str, second_sizes: bool = False) -> None:
+        from htp_tile.normal.unit import parse
+        from htp_tile.reference.executor import Executor
+
+        signature = signature_of(package)
+        functions = parse(package.read(snapshot).decode()).functions
+        self._entry = functions[-1].name
+        self.executor = Executor(functions, signature, second_sizes)
+        self.call = array_entry(signature, self._launch)
+
+    def _launch(self, dims: tuple[int, ...], arguments: tuple[Any, ...], results: tuple[Any, ...]) -> None:
+        for result, value in zip(results, self.executor.run(self._entry, *dims, *arguments), strict=True):
+            result[...] = value
