@@ -7,9 +7,9 @@ import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, as_dtype, find_dtype
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import htp
 from htp.diagnostics import describe
-
 from htp_tile import symbolic
 from htp_tile.annotations import Const, DTypeVar, Shaped, Tensor, Tile
 from htp_tile.dtypes import BUILT_IN, DType, bool_, f64, i64

@@ -9,7 +9,6 @@ from typing import Any, Self
 import htp
 from htp.backends import resolve_target
 from htp.diagnostics import choices_hint
-
 from htp_tile.annotations import DTypeVar
 from htp_tile.calling.dispatch import Dispatcher
 from htp_tile.declaration import Declaration, annotation_scope, read_declaration, symbols_used

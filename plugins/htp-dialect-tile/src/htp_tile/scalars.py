@@ -9,9 +9,9 @@ import struct
 from collections.abc import Hashable
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.dtypes import find_dtype
 
 I64_RANGE = range(-(2**63), 2**63)

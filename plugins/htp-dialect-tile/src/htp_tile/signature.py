@@ -13,7 +13,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
 import htp
-
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, as_dtype
 from htp_tile.symbolic import Index

@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import htp
 from htp.diagnostics import choices_hint
-
 from htp_tile.dtypes import DType, find_dtype
 from htp_tile.scalars import as_scalar, bits_of
 

@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from functools import cache, partial
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.calling.memory import array_at
 from htp_tile.dtypes import BUILT_IN, DType, find_dtype
 from htp_tile.scalars import describe

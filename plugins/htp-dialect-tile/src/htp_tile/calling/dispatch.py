@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import htp
-
 from htp_tile.annotations import Const, DTypeVar, Tensor
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.arrays import as_array, element_type

@@ -10,10 +10,10 @@ import struct
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import htp
 import numpy as np
-from htp.manifest import MANIFEST, damaged
 
+import htp
+from htp.manifest import MANIFEST, damaged
 from htp_tile import symbolic
 from htp_tile.calling import memory, overlap
 from htp_tile.calling.arguments import Arrangement
@@ -126,7 +126,8 @@ class _Generator:
         for at, parameter in enumerate(self.signature.parameters):
             if not parameter.is_tensor:
                 beyond = f" or not {-(2**63)} <= a{at} < {2**63}" if parameter.scalar_type is int else ""
-                yield f"if type(a{at}) is not {parameter.scalar_type.__name__}{beyond}: a{at} = general.scalar({at}, a{at})"
+                yield f"if type(a{at}) is not {parameter.scalar_type.__name__}{beyond}:"
+                yield f" a{at} = general.scalar({at}, a{at})"
         yield "try:"
         yield from (f" {line}" for line in self._unpack())
         for each in self.signature.solutions():
@@ -190,11 +191,13 @@ class _Generator:
                     positive.append(f"{length} > 0")
             is_small = f"0 < {' * '.join(lengths) or 1} <= {memory.SMALL_BYTES // result.dtype.itemsize}"
             shape = f"({listed(lengths)})"
-            yield f"r{at} = empty({shape}, rt{at}) if {' and '.join([*positive, is_small])} else general.allocate({at}, {shape})"
+            yield f"if {' and '.join([*positive, is_small])}: r{at} = empty({shape}, rt{at})"
+            yield f"else: r{at} = general.allocate({at}, {shape})"
         if self.native:
             yield f"launch(pack({listed(words)}))"
         else:
-            yield f"launch(({listed(self.dims)}), ({self.arguments}), ({listed(f'r{at}' for at in range(len(results)))}))"
+            allocated = listed(f"r{at}" for at in range(len(results)))
+            yield f"launch(({listed(self.dims)}), ({self.arguments}), ({allocated}))"
         values = [f"r{at}.item()" if result.scalar else f"r{at}" for at, result in enumerate(results)]
         if self.signature.returns != "nothing":
             yield f"return {values[0] if self.signature.returns == 'one' else f'({listed(values)})'}"

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile import symbolic
 from htp_tile.calling import overlap
 from htp_tile.calling.arrays import Array, as_array, element_type

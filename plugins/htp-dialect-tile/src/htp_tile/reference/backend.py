@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import htp
-
 from htp_tile.calling import array_entry, signature_of
 
 PROGRAM = "codegen/kernel.py"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.normal.statements import Function, Loop, walk
 from htp_tile.normal.types import INDEX, TileType, Type
 from htp_tile.portable.shaping import literal

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.sources import find_file
 
 _SLOTS = ".slots"  # no identifier, so it can't be one of the user's
@@ -19,7 +19,7 @@ _SLOTS = ".slots"  # no identifier, so it can't be one of the user's
 
 @dataclass
 class Frame:
-    """The function for a kernel, or for one inlined call. Its text says `v` for the slots, and `u3` for a user's name."""
+    """The function for a kernel or an inlined call. Its text says `v` for the slots, and `u3` for a user's name."""
 
     name: str
     where: htp.Location

@@ -12,9 +12,9 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.normal.statements import Axis, Function, If, Loop, Op, Statement
 from htp_tile.normal.types import INDEX
 from htp_tile.normal.values import Callee, Operand, Value, is_literal, type_of

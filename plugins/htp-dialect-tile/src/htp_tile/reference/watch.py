@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import TensorType
 from htp_tile.normal.values import Value, leaves

@@ -1,0 +1,235 @@
+"""`htp run`."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
+from typing import Any
+
+import click
+import numpy as np
+
+import htp
+from htp.cli.programs import set_option
+from htp.diagnostics import choices_hint
+from htp.manifest import FIRST_SNAPSHOT
+from htp_tile.calling import signature_of
+from htp_tile.calling.arrays import Array
+from htp_tile.dtypes import DType
+from htp_tile.running import inputs, npy
+from htp_tile.running.comparison import Difference, compare, tolerance_for
+from htp_tile.signature import Signature
+
+_TIMING_SECONDS = 0.25
+_MOST_TIMED_CALLS = 200
+
+
+class _Job:
+    """One set of arguments. Every run gets its own copies of those that are written."""
+
+    def __init__(self, signature: Signature, arguments: dict[str, Any]) -> None:
+        self.signature, self._arguments = signature, arguments
+        self._written = [each.name for each in signature.parameters if each.written]
+
+    def run(self, call: Callable[..., Any]) -> tuple[dict[str, Array], float]:
+        """The outputs by name, and the seconds that the call took."""
+        arguments = self._arguments | {name: self._arguments[name].copy("K") for name in self._written}
+        keywords = dict(arguments)
+        positional = [keywords.pop(each.name) for each in self.signature.parameters if not each.keyword_only]
+        started = time.perf_counter()
+        returned = call(*positional, **keywords)
+        seconds = time.perf_counter() - started
+        results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        values = [*results, *(arguments[name] for name in self._written)]
+        dtypes = _outputs_of(self.signature).items()
+        return {
+            name: np.asarray(value, dtype.dtype) for (name, dtype), value in zip(dtypes, values, strict=True)
+        }, seconds
+
+    def time(self, call: Callable[..., Any]) -> list[float]:
+        times, deadline = [], time.perf_counter() + _TIMING_SECONDS
+        while not times or (len(times) < _MOST_TIMED_CALLS and time.perf_counter() < deadline):
+            times.append(self.run(call)[1])
+        return times
+
+
+def _outputs_of(signature: Signature) -> dict[str, DType]:
+    """The results, then the parameters that are written."""
+    written = {each.name: each.dtype for each in signature.parameters if each.written}
+    is_one = signature.returns == "one" and "result" not in written
+    return {"result" if is_one else f"result.{at}": each.dtype for at, each in enumerate(signature.results)} | written
+
+
+def _destinations(signature: Signature, texts: Sequence[str]) -> dict[str, str]:
+    """The output that goes to each path."""
+    outputs = list(_outputs_of(signature))
+    named = [(path, name) for text in texts for name, _, path in [text.partition("=")] if path and name in outputs]
+    bare = [text for text in texts if not any(text == f"{name}={path}" for path, name in named)]
+    free = [name for name in outputs if name not in dict(named).values()]
+    for text in bare:
+        name, equals, _ = text.partition("=")
+        if equals and name.replace(".", "_").isidentifier():
+            message = f"`{signature.name}` has no output `{name}`"
+            raise htp.Error("cli.bad-output", message, hint=choices_hint(name, outputs, "outputs"))
+    if len(bare) > len(free):
+        message = f"`{signature.name}` has no output left for `-o {bare[len(free)]}`"
+        raise htp.Error("cli.bad-output", message, hint=f"its outputs are: {', '.join(outputs) or 'none'}")
+    pairs = [*named, *zip(bare, free, strict=False)]
+    if len({os.path.realpath(path) for path, _ in pairs}) < len(pairs):
+        raise htp.Error("cli.bad-output", "`-o` names one file twice", hint="give each output its own file")
+    for path, _ in pairs:
+        npy.check_writable(path)
+    return dict(pairs)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Only the first run prints, or stops at breakpoints."""
+    hook, sys.breakpointhook = sys.breakpointhook, lambda *args, **kwargs: None
+    try:
+        with redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        sys.breakpointhook = hook
+
+
+def _check(
+    package: htp.Package, job: _Job, outputs: dict[str, Array], tolerance: float | None
+) -> tuple[list[Difference], htp.Error | None]:
+    from htp_tile.reference.backend import Reference
+
+    tolerances = {
+        name: tolerance_for(dtype, job.signature) if tolerance is None else tolerance
+        for name, dtype in _outputs_of(job.signature).items()
+    }
+    reference = Reference(package, FIRST_SNAPSHOT)
+    wanted, _ = job.run(reference.call)
+    differences = compare(outputs, wanted, tolerances)
+    if reference.executor.has_open_loops:
+        again, _ = job.run(Reference(package, FIRST_SNAPSHOT, second_sizes=True).call)
+        if failed := [each for each in compare(again, wanted, tolerances) if not each.passed]:
+            message = (
+                f"the result depends on tile sizes that `{package.name}` leaves open: with others, {failed[0].detail}"
+            )
+            hint = "make it right for every size, or give the loop a `size=`"
+            return differences, htp.Error("run.size-dependent", message, where=job.signature.where, hint=hint)
+    if failed := [each for each in differences if not each.passed]:
+        message = f"`{package.name}` on {package.target.name} differs from the reference: {failed[0].detail}"
+        hint = (
+            "if the kernel magnifies rounding, allow more with `--tolerance`; "
+            "otherwise run the snapshots in the package's `ir/` folder to find the pass at fault"
+        )
+        return differences, htp.Error("run.check-failed", message, where=job.signature.where, hint=hint)
+    return differences, None
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("s", 1.0) if seconds >= 0.9995 else ("ms", 1e3) if seconds >= 0.9995e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}" if seconds < 100 else f"{seconds:.0f} s"
+
+
+def _show(report: dict[str, Any], outputs: dict[str, Array]) -> None:
+    calls = f"median of {report['calls']} warm calls" if report["calls"] > 1 else "one warm call"
+    click.echo(f"{report['name']} on {report['target']}: time {_duration(report['seconds'])} ({calls})")
+    for each in report["outputs"]:
+        line = f"  {each['name']}: {each['dtype']} {tuple(each['shape']) or outputs[each['name']][()]}"
+        line += "".join(f" -> {path}" for path in each["files"])
+        if "error" in each:
+            error, relative = (float(each[key]) for key in ("error", "relative_error"))
+            line += f", largest error {error:.3g} (relative {relative:.2g}, tolerance {each['tolerance']:.2g})"
+        click.echo(line)
+    if report["passed"]:
+        click.echo("check passed")
+
+
+def _run(
+    spec: str,
+    words: tuple[str, ...],
+    out: tuple[str, ...],
+    random: tuple[str, ...],
+    seed: int,
+    settings: tuple[str, ...],
+    target: str | None,
+    check: bool,
+    tolerance: float | None,
+    simulate: bool,
+) -> tuple[dict[str, Any], dict[str, Array], htp.Error | None]:
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise htp.Error("cli.bad-setting", f"the tolerance can't be {tolerance}", hint="give one such as 1e-3")
+    package, given = inputs.open_package(spec, words, settings, target)
+    signature = signature_of(package)
+    destinations = _destinations(signature, out)
+    job = _Job(signature, inputs.complete(signature, given, random, seed))
+    call = package.simulate if simulate else package
+    outputs, _ = job.run(call)
+    with _quietly():
+        times = job.time(call)
+        is_checked = check or tolerance is not None
+        differences, failure = _check(package, job, outputs, tolerance) if is_checked else ([], None)
+    npy.write_arrays({path: outputs[name] for path, name in destinations.items()})
+
+    rows: dict[str, dict[str, Any]] = {}
+    for name, dtype in _outputs_of(signature).items():
+        files = [path for path, output in destinations.items() if output == name]
+        rows[name] = {"name": name, "dtype": dtype.name, "shape": list(outputs[name].shape), "files": files}
+    for each in differences:
+        figures = {"error": each.error, "relative_error": each.relative, "tolerance": each.tolerance}
+        rows[each.name] |= {key: value if math.isfinite(value) else "inf" for key, value in figures.items()}
+    report = {
+        "name": package.name,
+        "target": package.target.name,
+        "seconds": statistics.median(times),
+        "calls": len(times),
+        "outputs": list(rows.values()),
+        "passed": failure is None if is_checked else None,
+    }
+    return report, outputs, failure
+
+
+@click.command("run")
+@click.argument("spec", metavar="PACKAGE|FILE:NAME")
+@click.argument("words", metavar="[A.npy | VALUE | NAME=A.npy | NAME=VALUE]...", nargs=-1)
+@click.option(
+    "-o", "--out", multiple=True, metavar="[NAME=]FILE", help="Save the next output, or a named one, as .npy."
+)
+@click.option(
+    "--random",
+    multiple=True,
+    is_flag=False,
+    flag_value="",
+    metavar="[M=64,N=64]",
+    help="Fill the tensors that no file gives with random values, at these sizes.",
+)
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="N", help="The seed of --random.")
+@set_option
+@click.option("--target", metavar="TARGET", help="What to compile FILE:NAME for.")
+@click.option("--check", is_flag=True, help="Compare with the package's first snapshot on the numpy target.")
+@click.option("--tolerance", type=float, help="The error that --check allows, relative to the largest value.")
+@click.option("--simulate", is_flag=True, help="Run in the target's simulator.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report, or the error, as JSON.")
+def command(as_json: bool, **options: Any) -> None:
+    """Run a package, or the kernel NAME of a Python file, and time it."""
+    try:
+        try:
+            with redirect_stdout(sys.stderr) if as_json else nullcontext():
+                report, outputs, failure = _run(**options)
+        except MemoryError:
+            message = "there is no room for the copies of the outputs that `htp run` keeps"
+            raise htp.Error("run.out-of-memory", message, hint="choose smaller sizes") from None
+    except htp.Error as error:
+        if as_json:
+            click.echo(json.dumps({"error": error.to_json()}, indent=2))
+        raise
+    if as_json:
+        click.echo(json.dumps(report | ({"error": failure.to_json()} if failure else {}), indent=2))
+    else:
+        _show(report, outputs)
+    if failure:
+        raise failure
