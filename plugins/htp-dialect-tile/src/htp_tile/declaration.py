@@ -230,7 +230,7 @@ class _Reader:
             return (), "nothing"
         is_tuple = isinstance(written, tuple) or typing.get_origin(written) is tuple
         items = written if isinstance(written, tuple) else typing.get_args(written)
-        results = []
+        results: list[Declared] = []
         for item, carried in [self._evaluate(item, where) for item in items] if is_tuple else [(written, extras)]:
             if isinstance(item, Const):
                 raise _bad("a result can't be a `Const`", where, "use `int`, `float` or `bool`")

@@ -40,7 +40,7 @@ def as_scalar(value: Any, wanted: type, subject: str, where: htp.Location | None
 def _python_number(value: Any) -> Any:
     if isinstance(value, np.generic):
         dtype = find_dtype(value.dtype)
-        return None if dtype is None else float(value) if dtype.is_float else value.item()  # type: ignore[arg-type]
+        return None if dtype is None else float(value) if dtype.is_float else value.item()
     if isinstance(value, bool):
         return value
     if isinstance(value, numbers.Integral):

@@ -49,7 +49,7 @@ class Arrangement:
             raise self._error("call.extra-argument", message)
         names = [each.name for each in self._parameters]
         places = {name: at for at, name in enumerate(self._positional[:count])}
-        repeated = {}
+        repeated: dict[str, int] = {}
         for at, keyword in enumerate(keywords, count):
             if keyword in places:
                 raise self._error("call.extra-argument", f"`{self._name}` was given `{keyword}` twice")

@@ -125,7 +125,7 @@ def _from_jax(jax: Any, value: Any, name: str) -> tuple[Array, Export]:
 
 def _to_jax(jax: Any, device: Any, array: Array) -> Any:
     # By default JAX would cut 64-bit results to 32 bits.
-    keep_width = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    keep_width = jax.enable_x64 if hasattr(jax, "enable_x64") else jax.experimental.enable_x64
     with keep_width(True) if array.itemsize == 8 else nullcontext():
         return jax.device_put(array, device, may_alias=True)
 

@@ -1,7 +1,8 @@
 """Makes the Python function that calls one signature.
 
-It is generated as straight-line code for the common case: NumPy arrays that fit, and that a kernel can use as they are.
-Anything else goes to the general path. The code names everything by number, so no name from a package is ever run.
+It is generated as straight-line code, in tiers: `call` takes row-major NumPy arrays, `run` those with other strides,
+and what neither can pass on as it is goes to the general path, which ends in `start`. The code names everything by
+number, so no name from a package is ever run.
 """
 
 from __future__ import annotations
@@ -64,9 +65,10 @@ class _Generator:
     def __init__(self, signature: Signature, native: bool) -> None:
         self.signature, self.native = signature, native
         self.tensors = {at: each for at, each in enumerate(signature.parameters) if each.is_tensor}
+        self.scalars = {at: each for at, each in enumerate(signature.parameters) if not each.is_tensor}
         self.dims = [f"d{at}" for at in range(len(signature.dims))]
         self.arguments = listed(f"a{at}" for at in range(len(signature.parameters)))
-        names = {each.name: f"a{at}" for at, each in enumerate(signature.parameters) if not each.is_tensor}
+        names = {each.name: f"a{at}" for at, each in self.scalars.items()}
         names.update(zip(signature.dims, self.dims, strict=True))
         self.symbols = {name: symbolic.symbol(local) for name, local in names.items()}
 
@@ -74,12 +76,11 @@ class _Generator:
         signature = self.signature
         general = GeneralPath(signature)
         arrangement = Arrangement(signature.name, signature.parameters, signature.constants, general.where)
-        words = list(self._words())
         namespace: dict[str, Any] = {
             "launch": launch,
             "general": general,
             "arrange": arrangement.arrange,
-            "pack": struct.Struct("=" + "".join(code for code, _ in words)).pack,
+            "pack": struct.Struct(self._word_codes()).pack,
             "pointers": memory.DATA_POINTERS,
             "ndarray": np.ndarray,
             "empty": np.empty,
@@ -88,19 +89,32 @@ class _Generator:
             **{f"t{at}": each.dtype.dtype for at, each in self.tensors.items()},
             **{f"rt{at}": each.dtype.dtype for at, each in enumerate(signature.results)},
         }
-        finish = list(self._finish([text for _, text in words]))
         functions = {
-            f"start({listed(self.dims)}{self.arguments})": [*self._unpack(), *finish],
-            f"run({self.arguments})": [*self._checks(), *finish],
-            "call(*args, **kwargs)": [
-                f"if kwargs or len(args) != {arrangement.plain_count}: args = arrange(args, kwargs)",
-                "return run(*args)",
-            ],
+            "call(*args, **kwargs)": self._call(arrangement.plain_count),
+            f"run({self.arguments})": self._run(),
+            f"start({listed(self.dims)}{self.arguments})": [*self._unpack(dense=False), *self._finish(dense=False)],
         }
         text = "".join(f"def {head}:\n" + "".join(f" {line}\n" for line in body) for head, body in functions.items())
         exec(compile(text, "<htp call>", "exec"), namespace)
         call: Callable[..., Any] = namespace["call"]
         return call
+
+    def _call(self, plain_count: int) -> Iterator[str]:
+        yield f"if kwargs or len(args) != {plain_count}: args = arrange(args, kwargs)"
+        yield f"({self.arguments}) = args"
+        yield f"if {self._is_foreign()}: return run({self.arguments})"
+        yield from self._check(dense=True)
+        yield f"if not fits: return run({self.arguments})"
+        yield from self._finish(dense=True)
+
+    def _run(self) -> Iterator[str]:
+        yield f"if {self._is_foreign()}: return general.convert(run, ({self.arguments}))"
+        yield from self._check(dense=False)
+        yield f"if not fits: return general.stage(start, ({self.arguments}))"
+        yield from self._finish(dense=False)
+
+    def _is_foreign(self) -> str:
+        return " or ".join(f"type(a{at}) is not ndarray" for at in self.tensors) or "False"
 
     def _size(self, size: Index) -> str:
         renamed = symbolic.substitute(size, self.symbols)
@@ -113,34 +127,31 @@ class _Generator:
     def _axes(self, letter: str, at: int) -> list[str]:
         return [f"{letter}{at}_{axis}" for axis in range(len(self.tensors[at].shape or ()))]
 
-    def _unpack(self) -> Iterator[str]:
+    def _unpack(self, dense: bool) -> Iterator[str]:
         for at in self.tensors:
             yield f"({listed(self._axes('n', at))}) = a{at}.shape"
-            yield f"({listed(self._axes('s', at))}) = a{at}.strides"
             yield f"p{at} = {self._address(f'a{at}')}"
+            if not dense:
+                yield f"({listed(self._axes('s', at))}) = a{at}.strides"
 
-    def _checks(self) -> Iterator[str]:
-        if self.tensors:
-            is_foreign = " or ".join(f"type(a{at}) is not ndarray" for at in self.tensors)
-            yield f"if {is_foreign}: return general.convert(run, ({self.arguments}))"
-        for at, parameter in enumerate(self.signature.parameters):
-            if not parameter.is_tensor:
-                beyond = f" or not {-(2**63)} <= a{at} < {2**63}" if parameter.scalar_type is int else ""
-                yield f"if type(a{at}) is not {parameter.scalar_type.__name__}{beyond}:"
-                yield f" a{at} = general.scalar({at}, a{at})"
+    def _check(self, dense: bool) -> Iterator[str]:
+        """Converts the scalars, finds the dims, and sets `fits`."""
+        for at, parameter in self.scalars.items():
+            beyond = f" or not {-(2**63)} <= a{at} < {2**63}" if parameter.scalar_type is int else ""
+            yield f"if type(a{at}) is not {parameter.scalar_type.__name__}{beyond}:"
+            yield f" a{at} = general.scalar({at}, a{at})"
         yield "try:"
-        yield from (f" {line}" for line in self._unpack())
+        yield from (f" {line}" for line in self._unpack(dense))
         for each in self.signature.solutions():
             value = f"n{each.parameter}_{each.axis}"
             if (each.scale, each.offset) != (1, 0):
                 value = f"({value} - {self._size(each.offset)}) // {self._size(each.scale)}"
             yield f" {self.symbols[each.dim]} = {value}"
-        yield f" fits = {' and '.join(self._conditions()) or True}"
+        yield f" fits = {' and '.join([*self._types_fit(), *self._memory_fits(dense)]) or True}"
         yield "except (ValueError, ZeroDivisionError):"
         yield " fits = False"
-        yield f"if not fits: return general.stage(start, ({self.arguments}))"
 
-    def _conditions(self) -> Iterator[str]:
+    def _types_fit(self) -> Iterator[str]:
         given = set()
         for each in self.signature.solutions():
             if (each.scale, each.offset) == (1, 0):
@@ -152,52 +163,79 @@ class _Generator:
             for axis, size in enumerate(parameter.shape or ()):
                 if (at, axis) not in given:
                     yield f"n{at}_{axis} == {self._size(size)}"
-            if parameter.dtype.itemsize > 1:
+
+    def _memory_fits(self, dense: bool) -> Iterator[str]:
+        for at, parameter in self.tensors.items():
+            if dense:
+                yield f"a{at}.flags.carray"  # row-major, aligned and writable
+            elif parameter.dtype.itemsize > 1:
                 yield f"not ({' | '.join([f'p{at}', *self._axes('s', at)])}) & {parameter.dtype.itemsize - 1}"
             if parameter.written:
-                yield f"((flags := a{at}.flags).forc or is_nested(a{at})) and flags.writeable"
-                for other, each in self.tensors.items():
-                    if other < at or (other > at and not each.written):
+                if not dense:
+                    yield f"is_nested(a{at}) and a{at}.flags.num & {memory.WRITEABLE}"
+                for other in self.tensors:
+                    if other < at or (other > at and not self.tensors[other].written):
                         yield f"not in_same_bounds(a{at}, a{other})"
 
-    def _words(self) -> Iterator[tuple[str, str]]:
-        """Each word's struct code and value."""
-        yield from (("q", dim) for dim in self.dims)
-        for at, parameter in enumerate(self.signature.parameters):
-            if not parameter.is_tensor:
-                yield "d" if parameter.dtype.is_float else "q", f"a{at}"
-                continue
-            yield "Q", f"p{at}"
-            for length, stride in zip(self._axes("n", at), self._axes("s", at), strict=True):
-                yield "q", f"{stride} // {parameter.dtype.itemsize} if {length} > 1 else 1"
-        for at, result in enumerate(self.signature.results):
-            yield "Q", self._address(f"r{at}")
-            lengths = [f"m{at}_{axis}" for axis in range(len(result.shape))]
-            for axis, length in enumerate(lengths):
-                later = " * ".join(lengths[axis + 1 :])
-                yield "q", f"{later} if {length} > 1 else 1" if later else "1"
-
-    def _finish(self, words: list[str]) -> Iterator[str]:
+    def _finish(self, dense: bool) -> Iterator[str]:
         results = self.signature.results
-        for at, result in enumerate(results):
-            lengths = [f"m{at}_{axis}" for axis in range(len(result.shape))]
-            positive = []
-            for length, size in zip(lengths, result.shape, strict=True):
-                if isinstance(size, int) or size.name in self.signature.dims:
-                    yield f"{length} = {self._size(size)}"
-                else:  # a division by zero gives 0, as in a kernel
-                    yield f"try: {length} = {self._size(size)}"
-                    yield f"except ZeroDivisionError: {length} = 0"
-                    positive.append(f"{length} > 0")
-            is_small = f"0 < {' * '.join(lengths) or 1} <= {memory.SMALL_BYTES // result.dtype.itemsize}"
-            shape = f"({listed(lengths)})"
-            yield f"if {' and '.join([*positive, is_small])}: r{at} = empty({shape}, rt{at})"
-            yield f"else: r{at} = general.allocate({at}, {shape})"
+        for at in range(len(results)):
+            yield from self._allocate(at)
         if self.native:
-            yield f"launch(pack({listed(words)}))"
+            yield f"launch(pack({listed(self._words(dense))}))"
         else:
             allocated = listed(f"r{at}" for at in range(len(results)))
             yield f"launch(({listed(self.dims)}), ({self.arguments}), ({allocated}))"
         values = [f"r{at}.item()" if result.scalar else f"r{at}" for at, result in enumerate(results)]
         if self.signature.returns != "nothing":
             yield f"return {values[0] if self.signature.returns == 'one' else f'({listed(values)})'}"
+
+    def _allocate(self, at: int) -> Iterator[str]:
+        result = self.signature.results[at]
+        lengths = self._result_lengths(at)
+        positive = []
+        for length, size in zip(lengths, result.shape, strict=True):
+            if length != self._size(size):
+                yield f"try: {length} = {self._size(size)}"
+                yield f"except ZeroDivisionError: {length} = 0"
+                positive.append(f"{length} > 0")
+        is_small = f"0 < {' * '.join(lengths) or 1} <= {memory.SMALL_BYTES // result.dtype.itemsize}"
+        yield f"if {' and '.join([*positive, is_small])}: r{at} = empty(({listed(lengths)}), rt{at})"
+        yield f"else: r{at} = general.allocate({at}, ({listed(lengths)}))"
+
+    def _result_lengths(self, at: int) -> list[str]:
+        return [
+            self._size(size) if isinstance(size, int) or size.name in self.signature.dims else f"m{at}_{axis}"
+            for axis, size in enumerate(self.signature.results[at].shape)
+        ]
+
+    def _word_codes(self) -> str:
+        codes = ["q" * len(self.dims)]
+        for each in self.signature.parameters:
+            codes.append("Q" + "q" * len(each.shape) if each.shape is not None else "qd"[each.dtype.is_float])
+        return "=" + "".join([*codes, *("Q" + "q" * len(each.shape) for each in self.signature.results)])
+
+    def _words(self, dense: bool) -> Iterator[str]:
+        computed: dict[tuple[Index, ...], str] = {}
+
+        def row_major(shape: tuple[Index, ...], lengths: list[str]) -> Iterator[str]:
+            for axis in range(len(shape)):
+                if axis == len(shape) - 1:
+                    yield "1"
+                elif shape[axis:] in computed:
+                    yield computed[shape[axis:]]
+                else:
+                    name = computed[shape[axis:]] = f"w{len(computed)}"
+                    yield f"({name} := {' * '.join(lengths[axis + 1 :])} if {lengths[axis]} > 1 else 1)"
+
+        yield from self.dims
+        for at, parameter in enumerate(self.signature.parameters):
+            yield f"p{at}" if parameter.is_tensor else f"a{at}"
+            if parameter.shape and dense:
+                yield from row_major(parameter.shape, self._axes("n", at))
+            elif parameter.shape:
+                for length, stride in zip(self._axes("n", at), self._axes("s", at), strict=True):
+                    yield f"{stride} // {parameter.dtype.itemsize} if {length} > 1 else 1"
+        for at, result in enumerate(self.signature.results):
+            yield self._address(f"r{at}")
+            yield from row_major(result.shape, self._result_lengths(at))

@@ -12,7 +12,7 @@ import htp
 from htp_tile import symbolic
 from htp_tile.calling import overlap
 from htp_tile.calling.arrays import Array, as_array, element_type
-from htp_tile.calling.memory import aligned_empty, private_copy
+from htp_tile.calling.memory import WRITEABLE, aligned_empty, private_copy
 from htp_tile.dtypes import DType
 from htp_tile.scalars import I64_RANGE, as_scalar
 from htp_tile.signature import Parameter, Signature, Solution
@@ -130,10 +130,10 @@ class GeneralPath:
         outputs = {at: parameter.name for at, parameter in self._tensors if parameter.written}
         for at, name in outputs.items():
             repeats = overlap.overlaps_itself(args[at])
-            if repeats and (0 not in args[at].strides or args[at].flags.num & _WRITEABLE):
+            if repeats and (0 not in args[at].strides or args[at].flags.num & WRITEABLE):
                 message = f"`{name}` is written, but its elements overlap each other (strides {args[at].strides})"
                 raise self._error("call.overlapping-outputs", message, "pass a copy, and not a broadcast view")
-            if not args[at].flags.num & _WRITEABLE:
+            if not args[at].flags.num & WRITEABLE:
                 hint = "pass a writable array (a JAX array or a broadcast view is not), or return a new tensor"
                 raise self._error("call.read-only", f"`{name}` is written, but the array is read-only", hint)
         for first, second in combinations(outputs, 2):
@@ -144,9 +144,6 @@ class GeneralPath:
 
     def _error(self, code: str, message: str, hint: str) -> htp.Error:
         return htp.Error(code, message, where=self.where, hint=hint)
-
-
-_WRITEABLE = 0x400  # reading `flags.writeable` warns for the results of `np.broadcast_arrays`
 
 
 def conversion_hint(name: str, dtype: DType) -> str:

@@ -60,7 +60,7 @@ class Executor:
             with np.errstate(all="ignore"):
                 return tuple(map(watch.returned, function(*arguments)))
         except MemoryError as cause:
-            raise _failure(cause, signature and signature.where) from None
+            raise _failure(cause, signature.where if signature else None) from None
         finally:
             watch.clock.reset(token)
 
@@ -71,7 +71,7 @@ class Executor:
 
     def _compile(self, function: Function, signature: Signature | None) -> Callable[..., tuple[Any, ...]]:
         shown = [*signature.dims, *(each.name for each in signature.parameters)] if signature else []
-        code = Translation(function, self._function, self._open_sizes, shown, signature and signature.where)
+        code = Translation(function, self._function, self._open_sizes, shown, signature.where if signature else None)
         entries = list(zip(code.parameter_slots, (_converter(each.type) for each in function.parameters), strict=True))
 
         def call(*args: Any) -> tuple[Any, ...]:

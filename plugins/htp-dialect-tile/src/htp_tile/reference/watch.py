@@ -95,7 +95,7 @@ class _Root:
 
     def require_written(self, ids: Any, verb: str) -> None:
         if self.written is not None and not (written := self.written[ids]).all():
-            made = restored(self.made_by and self.made_by.where)
+            made = restored(self.made_by.where if self.made_by else None)
             raise htp.Error(
                 "run.uninitialised",
                 f"{self._element(ids[~written][0])} is {verb}, but was never written",

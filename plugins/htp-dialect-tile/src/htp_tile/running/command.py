@@ -54,7 +54,8 @@ class _Job:
         }, seconds
 
     def time(self, call: Callable[..., Any]) -> list[float]:
-        times, deadline = [], time.perf_counter() + _TIMING_SECONDS
+        times: list[float] = []
+        deadline = time.perf_counter() + _TIMING_SECONDS
         while not times or (len(times) < _MOST_TIMED_CALLS and time.perf_counter() < deadline):
             times.append(self.run(call)[1])
         return times

@@ -68,7 +68,7 @@ def _compile_for(kernel: Kernel, words: Sequence[str], target: str | None) -> tu
 
 def _bound_dtype(variable: DTypeVar, array: Array, path: str) -> DType:
     choices = variable.choices or tuple(BUILT_IN.values())
-    found = npy.raw_candidates(array, choices) or [find_dtype(array.dtype)]
+    found: list[DType | None] = [*npy.raw_candidates(array, choices)] or [find_dtype(array.dtype)]
     if len(found) > 1:
         message = f"{path} holds raw bytes, which may be {' or '.join(map(str, found))}"
         raise htp.Error("cli.bad-array", message, hint=f"say which, as with `--set {variable}={found[0]}`")
