@@ -1,0 +1,39 @@
+"""The front end: a partial evaluator that turns a kernel's Python source into the typed normal form.
+
+These names are what a primitive, or a dialect that extends the language, builds on.
+"""
+
+from htp_tile.frontend.broadcasting import broadcast
+from htp_tile.frontend.elementwise import apply
+from htp_tile.frontend.entry import Capture, capture
+from htp_tile.frontend.guards import Guards
+from htp_tile.frontend.integers import constant_int, index_of
+from htp_tile.frontend.iteration import Iteration
+from htp_tile.frontend.loops import Interpreter
+from htp_tile.frontend.promotion import as_tile, lift, promote
+from htp_tile.frontend.tracer import current, emit, error
+from htp_tile.frontend.values import RunTime, Span, Tensor, Tile, describe, result
+
+__all__ = [
+    "Capture",
+    "Guards",
+    "Interpreter",
+    "Iteration",
+    "RunTime",
+    "Span",
+    "Tensor",
+    "Tile",
+    "apply",
+    "as_tile",
+    "broadcast",
+    "capture",
+    "constant_int",
+    "current",
+    "describe",
+    "emit",
+    "error",
+    "index_of",
+    "lift",
+    "promote",
+    "result",
+]

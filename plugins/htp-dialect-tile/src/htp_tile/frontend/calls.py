@@ -1,0 +1,290 @@
+"""Calls: helpers and kernels are inlined, primitives run, and pure library functions fold."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dataclasses
+import enum
+import functools
+import inspect
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+import htp
+import htp_tile as tl
+from htp_tile.dtypes import DType, find_dtype
+from htp_tile.frontend import members
+from htp_tile.frontend.expressions import Expressions, refused
+from htp_tile.frontend.forms import parts_of
+from htp_tile.frontend.guards import MISSING
+from htp_tile.frontend.iteration import items_of
+from htp_tile.frontend.junction import RESULT, Exit, Junction
+from htp_tile.frontend.kernels import call_kernel
+from htp_tile.frontend.liveness import variables_of
+from htp_tile.frontend.operators import evaluating
+from htp_tile.frontend.promotion import astype
+from htp_tile.frontend.python_functions import ON_RUN_TIME_VALUES, print_values
+from htp_tile.frontend.scopes import Closure, Frame, Scope, readable, resolved
+from htp_tile.frontend.tracer import Abandoned, Poisoned, error
+from htp_tile.frontend.values import RunTime, Shaped, Size, describe, holds_run_time
+from htp_tile.language.primitives import is_primitive
+
+DEEPEST_CALL = 32
+_PURE_MODULES = frozenset("math cmath operator _operator functools _functools itertools numpy ml_dtypes".split())
+_PURE_MODULES |= frozenset("fractions statistics struct _struct dataclasses collections typing bisect _bisect".split())
+_PURE_BUILTINS = frozenset(
+    "abs all any bin bool bytes callable chr dict divmod enumerate filter float format frozenset hex int isinstance "
+    "issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type zip".split()
+)
+_MUTATORS = frozenset(
+    "append extend insert pop remove clear sort reverse update setdefault popitem add discard fill put resize "
+    "__setitem__ __delitem__ __iadd__ setitem delitem".split()
+)
+_DATA = (str, bytes, int, float, tuple, list, dict, set, frozenset, range, slice, np.ndarray, np.generic, np.dtype)
+
+
+class Calls(Expressions):
+    depth = 0
+    debugging = False  # whether assignments are shown to the debugger
+    saw_breakpoint = False
+
+    @abstractmethod
+    def run_block(self, body: list[ast.stmt], end: Callable[[], None]) -> bool: ...
+
+    def evaluate_Call(self, node: ast.Call) -> Any:
+        function = self.evaluate(node.func)
+        takes_views = isinstance(function, htp.Program) or function is len or getattr(function, "takes_views", False)
+        if takes_views and not isinstance(function, htp.Program):  # only the first argument is memory
+            return self.call(function, *self.arguments(node, lambda each: self._argument(each, each in node.args[:1])))
+        return self.call(function, *self.arguments(node, lambda each: self._argument(each, takes_views)))
+
+    def _argument(self, node: ast.expr, view: bool) -> Any:
+        return self.evaluate_view(node) if view else self.evaluate(node)
+
+    def call(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        if is_primitive(function):
+            self._bind(function, lambda: inspect.signature(function), args, kwargs)
+            with evaluating("tile.bad-argument", f"see the docstring of `{function.__name__}`"):
+                return function(*args, **kwargs)
+        if isinstance(function, Closure):
+            variables = self._bind(function, lambda: function.signature, args, kwargs)
+            return self.inline(function.source, function.node, function.scope, variables, function.bindings)
+        if isinstance(function, htp.Program):
+            return self.call_program(function, args, kwargs)
+        if isinstance(function, functools.partial):
+            self.guards.contents((function.args, function.keywords), "the arguments of a `partial`")
+            given = {name: resolved(value, self.frame.bindings) for name, value in function.keywords.items()}
+            return self.call(function.func, [*resolved(function.args, self.frame.bindings), *args], given | kwargs)
+        if isinstance(function, MethodType) and (
+            is_primitive(function.__func__) or members.is_users(function.__func__)
+        ):
+            return self.call(function.__func__, [function.__self__, *args], kwargs)
+        if isinstance(function, FunctionType) and members.is_users(function):
+            return self._call_helper(function, args, kwargs)
+        if isinstance(function, DType) or (isinstance(function, type) and issubclass(function, np.generic)):
+            if len(args) == 1 and not kwargs and (isinstance(function, DType) or holds_run_time(args)):
+                return astype(args[0], find_dtype(function))
+        elif hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
+            return self.call(function.__wrapped__, args, kwargs)
+        elif inspect.isfunction(method := inspect.getattr_static(type(function), "__call__", None)):
+            if is_primitive(method) or members.is_users(method):
+                return self.call(method, [function, *args], kwargs)
+        if not callable(function):
+            hint = (
+                "it is an attribute: drop the `()`"
+                if isinstance(function, RunTime | int | tuple)
+                else "call a function"
+            )
+            raise error("tile.bad-call", f"{describe(function)} can't be called", hint)
+        return self._call_library(function, args, kwargs)
+
+    def call_program(self, program: htp.Program, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """A dialect overrides this for the programs that it does not simply inline."""
+        if not isinstance(program, tl.Kernel):
+            raise error(
+                "tile.bad-call", f"a kernel can't call {program!r}", "only kernels and plain functions are inlined"
+            )
+        return call_kernel(self, program, args, kwargs)
+
+    def _bind(
+        self, function: Any, signature: Callable[[], inspect.Signature], args: list[Any], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        return bind_arguments(function.__name__, signature(), args, kwargs)
+
+    def _call_helper(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        self.guards.function(function)
+        try:
+            source = htp.source_of(function)
+        except htp.Error as missing:
+            raise error(missing.code, missing.message, missing.hint) from None
+        signature = inspect.signature(function, follow_wrapped=False)
+        variables = bind_arguments(function.__name__, signature, args, kwargs)
+        variables = {name: resolved(value, self.frame.bindings) for name, value in variables.items()}
+        return self.inline(source, source.node, Scope(function, set()), variables, self.frame.bindings)
+
+    def inline(
+        self, source: htp.Source, node: Any, around: Scope, variables: dict[str, Any], bindings: Mapping[str, Any]
+    ) -> Any:
+        """The value of a function's body, traced in place."""
+        junction = self.trace_body(source, node, around, variables, bindings, self.builder.where)
+        merged = junction.merge({})
+        return readable(f"the result of `{getattr(node, 'name', 'lambda')}`", merged.get(RESULT))
+
+    def trace_body(
+        self,
+        source: htp.Source,
+        node: Any,
+        around: Scope,
+        variables: dict[str, Any],
+        bindings: Mapping[str, Any],
+        caller: htp.Location | None,
+    ) -> Junction:
+        """Trace a function's body. Each of its returns arrives at the junction that this gives."""
+        if isinstance(node, ast.AsyncFunctionDef):
+            self.refuse(node)
+        if self.depth >= DEEPEST_CALL:
+            raise Abandoned(too_deep(caller))
+        syntax, junction = variables_of(node), Junction()
+        self.saw_breakpoint |= syntax.calls_breakpoint
+        scope = Scope(around.function, syntax.locals, around, variables)
+        frame = Frame(source, syntax, scope, bindings, caller, Exit(junction, "returned"), scope)
+        outer = getattr(self, "frame", frame)
+        self.frame, self.depth = frame, self.depth + 1
+        try:
+            with self.at(node):
+                for name, value in variables.items():
+                    self.show(name, value)
+                if isinstance(node, ast.Lambda):
+                    junction.arrive({RESULT: self.evaluate(node.body)})
+                else:
+                    self.run_block(node.body, lambda: junction.arrive({RESULT: None}))
+        finally:
+            self.frame, self.depth = outer, self.depth - 1
+        if frame.failed:
+            raise Poisoned
+        return junction
+
+    def show(self, name: str, value: Any) -> None:
+        if self.debugging and isinstance(value, Shaped | int | float):
+            plain = int(value) if isinstance(value, Size) else value
+            self.builder.do("bind", value.operand if isinstance(value, Shaped) else plain, name=name)
+
+    def _call_library(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        name = getattr(function, "__name__", type(function).__name__)
+        if function is builtins.breakpoint:
+            self.builder.do("breakpoint")
+            return None
+        if function in (getattr, hasattr) and len(args) in (2, 3) and isinstance(args[1], str):
+            return self._optional_attribute(function, *args)
+        is_run_time = holds_run_time((args, kwargs))
+        if function is print or (is_run_time and function.__hash__ and function in ON_RUN_TIME_VALUES):
+            with evaluating("tile.bad-call", f"see what `{name}` takes"):
+                return (print_values if function is print else ON_RUN_TIME_VALUES[function])(*args, **kwargs)
+        self._require_foldable(function, name, args, is_run_time)
+        self.guards_for_arguments(args)
+        with evaluating():
+            value = function(*map(self._callable_here, args), **{k: self._callable_here(v) for k, v in kwargs.items()})
+        if isinstance(value, Iterator):
+            return tuple(items_of(value))
+        if type(value) is int and any(isinstance(each, Size) for each in args):
+            return Size(value)
+        is_new = function in (list, dict, set, sorted) or name == "copy"
+        return self.own(value) if is_new else resolved(value, self.frame.bindings)
+
+    def guards_for_arguments(self, args: list[Any]) -> None:
+        """A library function may read the fields of a dataclass where no guard sees it."""
+        for each in args:
+            if dataclasses.is_dataclass(each) and not isinstance(each, type | RunTime | DType):
+                for name, value in (parts_of(each) or {}).items():
+                    self.guards.attribute(each, name, value, f"`{type(each).__name__}.{name}`")
+
+    def _callable_here(self, value: Any) -> Any:
+        """A function that a library calls back, as `map` does, must still go through the interpreter."""
+        if callable(value) and not isinstance(value, type | DType | Closure):
+            return lambda *args, **kwargs: self.call(value, list(args), kwargs)
+        return value
+
+    def _optional_attribute(self, function: Any, holder: Any, name: str, default: Any = MISSING) -> Any:
+        try:
+            value = self.attribute(holder, name)
+        except htp.Error as missing:
+            if missing.code != "tile.unknown-attribute" or (function is getattr and default is MISSING):
+                raise
+            if not isinstance(holder, RunTime):
+                self.guards.attribute(holder, name, MISSING, f"the attribute `{name}`")
+            return default if function is getattr else False
+        return value if function is getattr else True
+
+    def _require_foldable(self, function: Any, name: str, args: list[Any], is_run_time: bool) -> None:
+        """Only what gives the same answer at every call may run at compile time."""
+        owner = getattr(function, "__self__", None)
+        owner = None if isinstance(owner, ModuleType) else owner
+        module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
+        package = module.partition(".")[0]
+        if package == "numpy" and is_run_time:
+            hint = (
+                f"use `tl.{name}`"
+                if name in tl.__all__
+                else htp.did_you_mean(f"tl.{name}", (f"tl.{n}" for n in tl.__all__))
+            )
+            raise error(
+                "tile.numpy-call", f"NumPy's `{name}` can't run on a kernel's values", hint or "use `tl` functions"
+            )
+        if name in _MUTATORS and (changed := owner if owner is not None else next(iter(args), None)) is not None:
+            if isinstance(changed, list | dict | set) or (isinstance(changed, np.ndarray) and owner is not None):
+                self.require_own(changed)
+        if package == "math" and is_run_time:
+            raise error(
+                "tile.bad-call", f"`math.{name}` takes only constants in a kernel", "compose it from `tl` functions"
+            )
+        is_record = isinstance(function, type) and (
+            issubclass(function, tuple | enum.Enum | BaseException) or dataclasses.is_dataclass(function)
+        )
+        is_builtin = name in _PURE_BUILTINS and getattr(builtins, name) is function
+        is_pure = (package in _PURE_MODULES and "random" not in module) or isinstance(owner, _DATA) or owner in _DATA
+        if package == "numpy" and name in ("load", "save", "loadtxt", "savetxt", "fromfile", "copyto", "empty"):
+            is_pure = False
+        if not (is_record or is_builtin or is_pure):
+            hints = {"random": "use `tl.random(seed, index)`", "builtins": "it has no meaning in compiled code"}
+            hint = hints.get(
+                "random" if "random" in module else package, "call it outside the kernel, and pass the result in"
+            )
+            raise refused(f"`{name}`" if package == "builtins" else f"`{package.lstrip('_')}.{name}`", hint)
+
+
+def bind_arguments(name: str, signature: inspect.Signature, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as cause:
+        near = next(
+            (htp.did_you_mean(each, signature.parameters) for each in kwargs if each not in signature.parameters), ""
+        )
+        plain = signature.replace(
+            parameters=[each.replace(annotation=each.empty) for each in signature.parameters.values()],
+            return_annotation=signature.empty,
+        )
+        raise error(
+            "tile.bad-call", f"`{name}` can't take these arguments: {cause}", near or f"it takes `{plain}`"
+        ) from None
+    bound.apply_defaults()
+    return dict(bound.arguments)
+
+
+def too_deep(where: htp.Location | None) -> htp.Error:
+    first = where
+    while first and first.caller:
+        first = first.caller
+    hint = "calls are inlined, so a recursion must end on a compile-time condition; otherwise write a loop"
+    message = f"calls are nested more than {DEEPEST_CALL} deep, or statements too deeply for Python"
+    return htp.Error(
+        "tile.recursion",
+        message,
+        where=where and replace(where, caller=first if first is not where else None),
+        hint=hint,
+    )

@@ -1,0 +1,200 @@
+"""What a `for` statement can run over."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+from htp_tile.frontend import indexing
+from htp_tile.frontend.integers import compute, either, holds, index_of
+from htp_tile.frontend.intervals import LARGEST_SIZE
+from htp_tile.frontend.operators import evaluating
+from htp_tile.frontend.tracer import current, error
+from htp_tile.frontend.values import RunTime, Shaped, Span, describe, not_constant, weak_int
+from htp_tile.normal.statements import Axis
+from htp_tile.symbolic import Index, cdiv, symbol
+
+LONGEST_UNROLLING = 1024
+
+
+class Iteration(RunTime, ABC):
+    """What a `for` runs as a loop of the normal form."""
+
+    parallel = False
+    reverse = False
+
+    @abstractmethod
+    def axes(self, labels: Sequence[str]) -> tuple[Axis, ...]:
+        """New axes for the loop, whose target has these names."""
+
+    @abstractmethod
+    def item(self, axes: tuple[Axis, ...]) -> Any:
+        """What the loop's target gets. This is traced at the top of the body."""
+
+    def unrolled(self) -> Sequence[Any] | None:
+        """Every item, if they are known now and few enough."""
+        return None
+
+    def __repr__(self) -> str:
+        return "parallel loop" if self.parallel else "run-time loop"
+
+
+def _axis(start: Index, stop: Index, step: Index | None, label: str, spans: bool = False) -> Axis:
+    return replace(current().builder.axis(start, stop, step, label or "i", spans), label=label)
+
+
+def trip_count(start: Index, stop: Index, step: Index) -> Index:
+    """The length of a range, or a negative number where that is 0."""
+    tracer = current()
+    if step == 0:
+        raise error("tile.bad-step", "a range's step is zero", "use a step that is positive or negative")
+    tracer.check(holds("ne", step, 0), code="run.bad-step", message="a range's step is zero")
+    if isinstance(step, int) and tracer.intervals.is_tame(stop - start):
+        return cdiv(stop - start if step > 0 else start - stop, abs(step))
+    if step in (1, -1):
+        return compute("sub", *((stop, start) if step == 1 else (start, stop)))
+    return compute("sub", 0, compute("floordiv", compute("sub", start, stop), step))
+
+
+@dataclass(eq=False, repr=False)
+class Range(Iteration):
+    """Python's `range`. The target gets `pick(count, value)`, so that one class serves `enumerate` and rows too."""
+
+    start: Index
+    stop: Index
+    step: Index = 1
+    pick: Callable[[Any, Any], Any] | None = None
+
+    @property
+    def _is_direct(self) -> bool:
+        tracer = current()
+        is_small = self.step == 1 or tracer.intervals.is_tame(self.step)
+        return is_small and tracer.facts.lt(0, self.step) and (self.pick is None or (self.start, self.step) == (0, 1))
+
+    @property
+    def count(self) -> Index:
+        return trip_count(self.start, self.stop, self.step)
+
+    def axes(self, labels: Sequence[str]) -> tuple[Axis, ...]:
+        bounds = (self.start, self.stop, self.step) if self._is_direct else (0, self.count, 1)
+        return (_axis(*bounds, labels[0]),)
+
+    def item(self, axes: tuple[Axis, ...]) -> Any:
+        count = symbol(axes[0].index)
+        value = weak_int(count if self._is_direct else compute("add", self.start, compute("mul", count, self.step)))
+        return self.pick(weak_int(count), value) if self.pick else value
+
+    def unrolled(self) -> Sequence[Any] | None:
+        if not (isinstance(self.start, int) and isinstance(self.stop, int) and isinstance(self.step, int)):
+            return None
+        values = range(self.start, self.stop, self.step)
+        if values[LONGEST_UNROLLING:]:
+            return None
+        return [self.pick(count, value) if self.pick else value for count, value in enumerate(values)]
+
+    def backwards(self) -> Range:
+        last = compute("maximum", self.count, 0) - 1
+        own = self.pick or (lambda count, value: value)
+        if self.pick is None and self.step == 1:
+            return Range(compute("sub", self.stop, 1), compute("sub", self.start, 1), -1)
+        return Range(last, -1, -1, lambda _, n: own(n, weak_int(self.start) + n * weak_int(self.step)))
+
+
+@dataclass(eq=False, repr=False)
+class Grid(Iteration):
+    """`tl.parallel`, `tl.each` or `tl.tiles`: for each axis its start, stop and step."""
+
+    ranges: tuple[tuple[Index, Index, Index | None], ...]
+    spans: bool
+    parallel: bool = False
+    reverse: bool = False
+
+    def axes(self, labels: Sequence[str]) -> tuple[Axis, ...]:
+        labels = labels if len(labels) == len(self.ranges) else [labels[0]] * len(self.ranges)
+        return tuple(_axis(*bounds, label, self.spans) for bounds, label in zip(self.ranges, labels, strict=True))
+
+    def item(self, axes: tuple[Axis, ...]) -> Any:
+        current().intervals.sizes.update(axis.size for axis in axes if axis.size and axis.step is None)
+        items = [Span(symbol(a.index), symbol(a.size)) if a.size else weak_int(symbol(a.index)) for a in axes]
+        return items[0] if len(items) == 1 else tuple(items)
+
+    def unrolled(self) -> Sequence[Any] | None:
+        start, stop, size = self.ranges[0]
+        if self.parallel or not (isinstance(start, int) and isinstance(stop, int) and isinstance(size, int)):
+            return None
+        starts = Range(start, stop, size).unrolled()
+        return starts and [Span(at, min(size, stop - at)) for at in starts][:: -1 if self.reverse else 1]
+
+
+def _span_size(written: Any, start: Index, stop: Index) -> Index | None:
+    if written is None:
+        return None
+    size, hint = index_of(written, "a span's size"), "use a positive size, or leave it open"
+    positive = either(holds("lt", 0, size), holds("le", stop, start))
+    if isinstance(size, int) and size <= 0 and positive is not True and not current().conditions:
+        raise error("tile.bad-step", f"a span's size must be positive, but is {size}", hint)
+    current().check(
+        positive, size, code="run.bad-step", message="a span's size must be positive, but is {0}", hint=hint
+    )
+    size = compute("maximum", size, 1)
+    return size if current().intervals.is_tame(size) else compute("minimum", size, LARGEST_SIZE * 256)
+
+
+def _stops(written: tuple[Any, ...]) -> list[Index]:
+    if not written:
+        raise error("tile.bad-argument", "a parallel loop needs a range", "pass at least one size")
+    return [index_of(each, "a loop's bound") for each in written]
+
+
+def parallel(written: tuple[Any, ...], size: Any) -> Grid:
+    stops = _stops(written)
+    sizes = size if isinstance(size, tuple | list) else [size] * len(stops)
+    if len(sizes) != len(stops):
+        message = f"there are {len(sizes)} sizes for {len(stops)} range{'s' * (len(stops) > 1)}"
+        raise error("tile.bad-argument", message, "give one size for each range, with `None` for an open one")
+    ranges = tuple((0, stop, _span_size(each, 0, stop)) for stop, each in zip(stops, sizes, strict=True))
+    return Grid(ranges, spans=True, parallel=True)
+
+
+def each(written: tuple[Any, ...]) -> Grid:
+    return Grid(tuple((0, stop, 1) for stop in _stops(written)), spans=False, parallel=True)
+
+
+def tiles(start: Any, stop: Any, size: Any, reverse: bool) -> Grid:
+    first, last = (index_of(each, "a loop's bound") for each in ((0, start) if stop is None else (start, stop)))
+    return Grid(((first, last, _span_size(size, first, last)),), spans=True, reverse=reverse)
+
+
+def as_iteration(value: Any) -> Iteration | None:
+    """A loop over this value, or None if its items are to be taken one by one at compile time."""
+    if isinstance(value, range):
+        return Range(*(index_of(each, "a bound") for each in (value.start, value.stop, value.step)))
+    if isinstance(value, Span):
+        return Range(value.first, value.first + value.length)
+    if isinstance(value, Shaped) and value.ndim:
+        return Range(0, value.extents[0], 1, lambda _, row: indexing.read(value, row, view=value.ndim > 1))
+    return value if isinstance(value, Iteration) else None
+
+
+def items_of(value: Any) -> Sequence[Any]:
+    """The items of something whose length is known now."""
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, RunTime):
+        iteration = as_iteration(value)
+        if iteration is None:
+            raise error("tile.bad-operand", f"{describe(value)} has no items", "loop over `range(...)` of it")
+        items = iteration.unrolled()
+        if items is None:
+            raise not_constant(value, "the number of items")
+        return items
+    with evaluating():
+        iterable: Iterable[Any] = sorted(value, key=repr) if isinstance(value, set | frozenset) else value
+        items = list(islice(iterable, LONGEST_UNROLLING + 1))
+    if len(items) > LONGEST_UNROLLING:
+        message = f"this has more than {LONGEST_UNROLLING} items, which is too many to unroll"
+        raise error("tile.too-large", message, "use a `for` over `range`, and keep the data in a tensor")
+    return items

@@ -1,0 +1,184 @@
+"""The state of one capture: the function being built, what is known so far, and the errors found."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import htp
+from htp.diagnostics import Note
+from htp_tile import symbolic
+from htp_tile.frontend.intervals import Intervals
+from htp_tile.language.primitives import active_tracer
+from htp_tile.normal.builder import Builder, Names
+from htp_tile.normal.statements import Function, Statement
+from htp_tile.normal.values import Operand, Value
+from htp_tile.symbolic import Index
+
+
+class Poisoned(Exception):
+    """Abandons a statement that needs a value whose error is already recorded."""
+
+
+class Abandoned(Exception):
+    """Ends the whole capture; its argument is the last error."""
+
+
+@dataclass(eq=False)
+class Hole:
+    """A place for statements that are not known yet. `tidying` replaces it by them."""
+
+    statements: list[Statement] = field(default_factory=list)
+
+
+class DatedNames(Names):
+    """Knows the order in which names were handed out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.born: dict[str, int] = {}
+
+    def fresh(self, hint: str = "") -> str:
+        name = super().fresh(hint)
+        self.born[name] = len(self.born)
+        return name
+
+
+class Tracer:
+    call: Callable[[Any, list[Any], dict[str, Any]], Any]
+    """Calls any function as the kernel's source would: a helper is inlined. The interpreter sets it."""
+
+    def __init__(self, where: htp.Location | None = None) -> None:
+        self.names = DatedNames()
+        self.builder = Builder(self.names, where)
+        self.facts = self.builder.facts
+        self.intervals = Intervals(self.facts)
+        self.functions: list[Function] = []
+        self.errors: list[htp.Error] = []
+        self.conditions = 0  # how many run-time branches enclose this point
+        self.written: set[str] = set()  # the `Tensor.roots` written so far
+        self.sums: dict[str, Index] = {}  # for an opaque integer, the polynomial that it equals modulo 2**64
+        self.recipes: dict[str, tuple[str, Index, Index]] = {}  # and the operation that made it
+        self.wanted_name: tuple[htp.Location | None, str] = (None, "")
+        self.undo: list[Callable[[], object]] = []
+        self._known: dict[Any, Any] = {}
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        token = active_tracer.set(self)
+        try:
+            with self.builder:
+                yield
+        finally:
+            active_tracer.reset(token)
+
+    @property
+    def region(self) -> object:
+        """Stands for the innermost run-time block."""
+        return self.builder.statements
+
+    @property
+    def name_here(self) -> str:
+        """The user's variable, if the expression at hand is all that is assigned to it."""
+        return self.wanted_name[1] if self.wanted_name[0] is self.builder.where else ""
+
+    def once(self, intrinsic: str, *args: Any, **attrs: Any) -> Value:
+        """A pure statement on integers, shared with an equal one that is in scope, so that sizes compare equal."""
+        key = (intrinsic, args, tuple(attrs.items()))
+        if key not in self._known:
+            self._known[key] = self.builder.op(intrinsic, *args, **attrs)
+        return cast(Value, self._known[key])
+
+    def check(self, condition: Operand, *values: Operand, code: str, message: str, hint: str = "") -> None:
+        """Fail at run time unless the condition holds."""
+        if condition is not True and (condition is False or ("check", condition) not in self._known):
+            self._known["check", condition] = True
+            self.builder.do("check", condition, *values, code=code, message=message, hint=hint)
+
+    def assume_size(self, name: str) -> None:
+        """Record that an i64 is the length of something that exists."""
+        self.facts.define(name, (0,))
+        self.intervals.sizes.add(name)
+
+    @contextmanager
+    def scoped(self) -> Iterator[None]:
+        """What is computed inside is not shared with what follows."""
+        outer, self._known = self._known, dict(self._known)
+        try:
+            yield
+        finally:
+            self._known = outer
+
+    @contextmanager
+    def branch(self) -> Iterator[list[Statement]]:
+        """Collect statements that may not run."""
+        self.conditions += 1
+        try:
+            with self.scoped(), self.builder.block() as statements:
+                yield statements
+        finally:
+            self.conditions -= 1
+
+    def hole(self) -> Hole:
+        hole = Hole()
+        self.builder.statements.append(cast(Statement, hole))
+        return hole
+
+    @contextmanager
+    def filling(self, hole: Hole, where: htp.Location | None = None) -> Iterator[None]:
+        builder = self.builder
+        outer = builder.statements, self._known, builder.where
+        builder.statements, self._known, builder.where = hole.statements, {}, where or builder.where
+        try:
+            yield
+        finally:
+            builder.statements, self._known, builder.where = outer
+
+    @property
+    def now(self) -> int:
+        return len(self.names.born)
+
+    def existed(self, operand: Operand, moment: int) -> bool:
+        """Whether all that a live operand mentions was defined before `moment`, and so is in scope there."""
+        names: Iterable[str] = (operand.name,) if isinstance(operand, Value) else symbolic.names(cast(Index, operand))
+        return all(self.names.born[name] < moment for name in names)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that takes back, once, all that is traced from now on."""
+        holders = (self.names, self.facts, self.intervals)
+        states = [{key: _copied(value) for key, value in vars(holder).items()} for holder in holders]
+        own = {key: copy.copy(vars(self)[key]) for key in ("written", "sums", "recipes", "_known")}
+        lists: list[list[Any]] = [self.builder.statements, self.errors, self.functions]
+        lengths, undone = [len(each) for each in lists], len(self.undo)
+
+        def roll_back() -> None:
+            for holder, state in zip((*holders, self), (*states, own), strict=True):
+                vars(holder).update(state)
+            for each, length in zip(lists, lengths, strict=True):
+                del each[length:]
+            while len(self.undo) > undone:
+                self.undo.pop()()
+
+        return roll_back
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if isinstance(value, dict | set | list) else value
+
+
+def current() -> Tracer:
+    return cast(Tracer, active_tracer.get())
+
+
+def emit(intrinsic: str, /, *args: Any, **attrs: Any) -> Value:
+    """Append an intrinsic with one result."""
+    return current().builder.op(intrinsic, *args, **attrs)
+
+
+def error(code: str, message: str, hint: str = "", notes: Iterable[Note] = ()) -> htp.Error:
+    """An error at the expression being traced."""
+    tracer = active_tracer.get(None)
+    return htp.Error(code, message, where=tracer and tracer.builder.where, hint=hint, notes=notes)
