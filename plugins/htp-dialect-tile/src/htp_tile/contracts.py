@@ -1,6 +1,6 @@
 """Intrinsics as declared contracts, and the handlers that give them to targets.
 
-A plugin offers an `IntrinsicSet` as an extension of the kind `intrinsics`, and `Handlers` as one of the kind `handlers`.
+A plugin offers an `IntrinsicSet` as an extension of the kind `intrinsics`, and `Handlers` of the kind `handlers`.
 """
 
 from __future__ import annotations

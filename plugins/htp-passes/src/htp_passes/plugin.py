@@ -2,7 +2,36 @@
 
 import htp
 
+_PASSES = {
+    "simplify": ("simplify:Simplify", "Folds constants, shares common work and drops dead code."),
+    "hoist": ("loops:Hoist", "Moves unchanging work out of sequential loops."),
+    "merge-parallel": ("loops:MergeParallel", "Makes one loop of nested parallel loops."),
+    "fuse-addends": ("contractions:FuseAddends", "Lets a matrix product accumulate in place."),
+    "whole-depth": ("contractions:WholeDepth", "Leaves the blocking of a product's depth to the product."),
+    "choose-tile-sizes": ("tile_sizes:ChooseTileSizes", "Sizes open loops for caches and threads."),
+    "vectorise": ("vector.lowering:Vectorise", "Fuses tiles into loops over vectors."),
+}
+_HANDLERS = {
+    "tile-rewrites": ("rewrites:REWRITES", "Tile intrinsics in terms of simpler ones."),
+    "maths": ("maths:REWRITES", "Math functions as polynomials, and narrow floats as bits."),
+    "vector-lowering": ("vector.handlers:HANDLERS", "Tile intrinsics as loops over vectors."),
+}
+
 
 @htp.hookimpl
 def htp_extensions() -> list[htp.Extension]:
-    return []
+    return [
+        *(
+            htp.Extension(kind, name, f"htp_passes.{target}", requires=["dialect.tile"], summary=summary)
+            for kind, table in (("pass", _PASSES), ("handlers", _HANDLERS))
+            for name, (target, summary) in table.items()
+        ),
+        htp.Extension(
+            "intrinsics",
+            "vec",
+            "htp_passes.vector.intrinsics:VEC",
+            requires=["dialect.tile"],
+            provides=["intrinsics.vec"],
+            summary="Vectors and flat memory, for lowered programs.",
+        ),
+    ]

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import htp
-
 from htp_tile.normal.statements import Block, Function, Loop, Op, Statement, walk, walk_ops
 from htp_tile.normal.types import TileType, VariableType
 from htp_tile.normal.values import Value, leaves, names_in
@@ -91,7 +90,7 @@ class Memory:
         self._views: dict[str, Op] = {}
         self._effects: dict[Statement, tuple[frozenset[str], frozenset[str]]] = {}
         ops = [op for op in walk_ops(function.body) if op.intrinsic.effects.aliases or op.name == "op.set"]
-        while any([self._flow(op) for op in ops]):  # a loop may pass tensors round between variables
+        while sum(map(self._flow, ops)):  # a loop may pass tensors round between variables
             pass
 
     def _flow(self, op: Op) -> bool:
@@ -180,7 +179,7 @@ def verify_scopes(function: Function) -> None:
 
     def fail(problem: str, statement: Statement | None) -> None:
         message = f"`{function.name}` is not in normal form: {problem}"
-        raise htp.Error("tile.invalid-form", message, where=statement and statement.where, hint="mend the last pass")
+        raise htp.Error("tile.invalid-form", message, where=statement.where if statement else None, hint="mend the last pass")
 
     def use(names: list[str], statement: Statement | None) -> None:
         if not visible.issuperset(names):

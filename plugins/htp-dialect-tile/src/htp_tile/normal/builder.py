@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import htp
-
 from htp_tile.contracts import find_intrinsic
 from htp_tile.dtypes import BUILT_IN, DType
 from htp_tile.normal.facts import Facts

@@ -9,7 +9,6 @@ from pathlib import PurePath
 from typing import Any
 
 import htp
-
 from htp_tile.normal.statements import Axis, Block, Function, If, Loop, Op, Statement
 from htp_tile.normal.values import type_of
 

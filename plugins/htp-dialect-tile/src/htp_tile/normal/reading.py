@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import Any
 
 import htp
-
 from htp_tile import symbolic
 from htp_tile.dtypes import as_dtype, bool_, find_dtype
 from htp_tile.normal.builder import Builder, Names

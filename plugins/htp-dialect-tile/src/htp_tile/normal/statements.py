@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import htp
-
 from htp_tile.contracts import Intrinsic
 from htp_tile.normal.values import Callee, Operand, Value, names_in, type_of
 from htp_tile.symbolic import Index

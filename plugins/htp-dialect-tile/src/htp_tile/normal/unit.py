@@ -6,7 +6,6 @@ import ast
 from collections.abc import Sequence
 
 import htp
-
 from htp_tile.normal.builder import Names
 from htp_tile.normal.printing import render_module
 from htp_tile.normal.statements import Function
@@ -19,6 +18,8 @@ class TileUnit(htp.Unit):
     `functions` is the typed reading of `tree`. A pass may edit `tree` as any Python AST, and it is then read and
     verified again; or it may assign `functions`, and the tree follows.
     """
+
+    _tree: ast.Module | None
 
     def __init__(self, name: str, functions: Sequence[Function], signature: Signature, names: Names) -> None:
         super().__init__(name, ast.Module([], []), provides=("tile.normal-form",), dialects={"tile"})
@@ -37,7 +38,7 @@ class TileUnit(htp.Unit):
 
     @tree.setter
     def tree(self, tree: ast.Module) -> None:
-        self._tree: ast.Module | None = tree
+        self._tree = tree
 
     @property
     def functions(self) -> list[Function]:

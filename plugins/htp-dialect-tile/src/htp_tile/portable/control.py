@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.contracts import Effects
 from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.types import Shape, TensorType, TileType, Type, VariableType

@@ -79,6 +79,7 @@ def _sigmoid(x: Any) -> Any:
     return np.where(x >= 0, 1, small) / (1 + small)
 
 
+_function: Any
 for _name, _doc, _function, _arity, _kinds, _cost in [
     ("add", "a + b; integers wrap.", np.add, 2, _NUMBER, 1),
     ("sub", "a - b; integers wrap.", np.subtract, 2, _NUMBER, 1),
@@ -111,7 +112,7 @@ for _name, _doc, _function, _arity, _kinds, _cost in [
     ("arctan2", "The angle of the point (b, a).", _in_f64(np.arctan2), 2, _FLOAT, 40),
     *(
         (name, f"NumPy's `{name}`.", _in_f64(getattr(np, name)), 1, _FLOAT, 20)
-        for name in "exp exp2 expm1 log log2 log1p sin cos tan tanh sinh cosh".split()
+        for name in ["exp", "exp2", "expm1", "log", "log2", "log1p", "sin", "cos", "tan", "tanh", "sinh", "cosh"]
     ),
 ]:
     _declare(_name, _doc, _function, _arity, _kinds, _cost)

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.contracts import Effects
 from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.types import Shape, TensorType, TileType
@@ -23,7 +23,7 @@ OUT_OF_RANGE = {
     "message": "index {0} is out of range for an axis of length {1}",
     "hint": "keep the index in range, or use `tl.load(..., fill=)` or `tl.store(..., where=)`",
 }
-ATOMICS = {
+ATOMICS: dict[str, Any] = {
     "add": np.add,
     "max": np.maximum,
     "min": np.minimum,

@@ -5,9 +5,9 @@ from __future__ import annotations
 import builtins
 from typing import Any
 
-import htp
 import numpy as np
 
+import htp
 from htp_tile.contracts import Effects
 from htp_tile.dtypes import DType, i64
 from htp_tile.normal.types import Shape, TensorType, TileType
@@ -106,7 +106,7 @@ def reshape(x: Any, shape: tuple[int, ...]) -> Any:
 
 def _merge_rule(x: Operand, *, first: int, count: int) -> TensorType:
     shape = tensor(x).shape
-    require(0 <= first and 2 <= count and first + count <= len(shape), "it merges two or more axes")
+    require(first >= 0 and count >= 2 and first + count <= len(shape), "it merges two or more axes")
     merged = product(shape[first : first + count])
     return TensorType(tensor(x).dtype, (*shape[:first], merged, *shape[first + count :]))
 

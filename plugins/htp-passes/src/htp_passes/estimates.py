@@ -1,0 +1,65 @@
+"""Guesses, made before a loop starts, at the sizes and the work inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from htp_tile import symbolic
+from htp_tile.normal.analyses import defined_names
+from htp_tile.normal.statements import Axis, Block, Loop, Op, walk
+from htp_tile.normal.types import TileType
+from htp_tile.normal.values import Value, leaves
+from htp_tile.symbolic import Index
+
+_UNKNOWN_SIZE = 256
+_ENDLESS = 1 << 20
+
+
+class Estimates:
+    """Turns an expression from inside `loop` into one whose names are all in scope before it."""
+
+    def __init__(self, loop: Loop, open_sizes: Mapping[str, Index] | None = None) -> None:
+        self._guesses: dict[str, Index] = {}
+        self._unknown: set[str] = set()
+        for statement in walk([loop]):
+            if isinstance(statement, Op):
+                self._unknown.update(defined_names(statement))
+                self._guesses.update(dict.fromkeys(defined_names(statement), _UNKNOWN_SIZE))
+            for axis in getattr(statement, "axes", ()):
+                self._guesses[axis.index] = self.size(axis.stop)
+                if axis.size:
+                    step = (open_sizes or {}).get(axis.size, _UNKNOWN_SIZE) if axis.step is None else axis.step
+                    is_data = self._depends_on_data(axis.stop - axis.start)
+                    whole = self.size(step if is_data else axis.stop - axis.start)
+                    self._guesses[axis.size] = symbolic.minimum(self.size(step), whole)
+
+    def size(self, index: Index) -> Index:
+        return symbolic.substitute(index, self._guesses)
+
+    def work(self, block: Block) -> Index:
+        """Element operations, roughly; large where that depends on data."""
+        total: Index = 0
+        for statement in block:
+            if isinstance(statement, Op):
+                total += self._op_work(statement)
+            elif isinstance(statement, Loop):
+                trips = symbolic.product(map(self._trips, statement.axes)) if statement.axes else _ENDLESS
+                total += trips * self.work(statement.body)
+            else:
+                total += self.work(statement.then + statement.otherwise)
+        return total
+
+    def _depends_on_data(self, index: Index) -> bool:
+        return not self._unknown.isdisjoint(symbolic.names(index))
+
+    def _trips(self, axis: Axis) -> Index:
+        if self._depends_on_data(axis.stop - axis.start):
+            return _ENDLESS
+        return symbolic.cdiv(self.size(axis.stop - axis.start), symbolic.maximum(self.size(axis.step or 1), 1))
+
+    def _op_work(self, op: Op) -> Index:
+        if op.name == "op.matmul":
+            return self.size(symbolic.product((*op.result.shape, op.args[0].shape[-1]))) // 2
+        tiles = [each for each in (*op.results, *leaves(op.args)) if isinstance(each, Value)]
+        shape = max((each.shape for each in tiles if isinstance(each.type, TileType)), key=len, default=())
+        return self.size(symbolic.product(shape)) * op.intrinsic.cost if shape else 4 * op.intrinsic.cost

@@ -1,0 +1,59 @@
+"""What the passes for SIMD machines read from a hardware model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import htp
+from htp_tile.dtypes import DType
+
+
+@dataclass(frozen=True)
+class Simd:
+    """Sizes are in bytes. `dot_products` names the element types whose products one instruction sums into 32 bits."""
+
+    vector_bytes: int
+    registers: int
+    l1: int
+    l2: int
+    l3: int
+    cores: int
+    fma: bool
+    dot_products: tuple[str, ...]
+
+    @classmethod
+    def of(cls, hardware: htp.Hardware) -> Simd:
+        """Needs the level `thread`, the spaces `l1`, `l2` and `l3`, and the properties read here."""
+        known = hardware.properties
+        l1, l2, l3 = (hardware.space(name).capacity or 0 for name in ("l1", "l2", "l3"))
+        cores = hardware.level("thread").count or 1
+        dots = tuple(known.get("dot_products", ()))
+        return cls(known["vector_bytes"], known["vector_registers"], l1, l2, l3, cores, known.get("fma", False), dots)
+
+    @property
+    def lanes(self) -> int:
+        """32-bit lanes in a register."""
+        return self.vector_bytes // 4
+
+    def blocking(self, dtype: DType) -> Blocking:
+        """How to multiply matrices whose products are summed in `dtype`."""
+        lanes = self.vector_bytes // dtype.itemsize
+        vectors = 4 if self.registers >= 32 else 2  # six rows of sums, a row of the right matrix, and one to spare
+        columns, depth = vectors * lanes, 256
+        width = max(1, min(self.l2 // 2, 1 << 19) // (depth * dtype.itemsize * columns)) * columns
+        return Blocking(lanes, 6, columns, depth, width)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A `rows` x `columns` tile of sums stays in registers, and a packed `depth` x `width` block in the L2 cache."""
+
+    lanes: int
+    rows: int
+    columns: int
+    depth: int
+    width: int
+
+
+# With no more rows than this, packing the other matrix costs more than it saves.
+SKINNY = 3

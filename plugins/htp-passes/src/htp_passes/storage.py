@@ -1,0 +1,90 @@
+"""Which tiles must be stored. The others are recomputed, element by element, in each loop that consumes them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from htp_tile.normal.analyses import DefUse
+from htp_tile.normal.statements import Function, Op, Statement, walk_ops
+from htp_tile.normal.types import TileType
+from htp_tile.normal.values import Value, leaves
+
+# Storing and reloading an element costs about this many additions.
+_STORE_COST = 4
+_MANY = 16
+_REINDEXING = ("op.slice", "op.transpose", "op.broadcast")
+_SOURCES = ("op.load", "op.get", "op.full", "op.arange", "op.gather")
+_READS_MEMORY_AT = {"op.matmul": (0, 1), "op.gather": (0,)}
+
+
+def is_tile(value: object) -> bool:
+    return isinstance(value, Value) and isinstance(value.type, TileType) and bool(value.shape)
+
+
+def is_fusible(op: Op) -> bool:
+    """Whether any one element of its result can be had by itself."""
+    fusible = op.intrinsic.elementwise or op.name in _REINDEXING or op.name in _SOURCES
+    return fusible and len(op.results) == 1 and is_tile(op.result)
+
+
+class StoragePlan:
+    """`stored` names the tiles that get a buffer, and `revisited` those that more than one loop reads."""
+
+    def __init__(self, function: Function) -> None:
+        self.def_use = DefUse(function)
+        self.stored: set[str] = set()
+        self.revisited: set[str] = set()
+        self._consumers: dict[str, set[Hashable]] = {}
+        ops = list(walk_ops(function.body))
+        self._costs: dict[str, int] = {}
+        for op in filter(is_fusible, ops):
+            own = 0 if op.name in ("op.load", "op.arange") else op.intrinsic.cost
+            self._costs[op.result.name] = own + sum(map(self._private_cost, set(leaves(op.args))))
+        for op in reversed(ops):
+            if is_fusible(op):
+                self._decide(op)
+            else:
+                self.stored.update(result.name for result in op.results if is_tile(result))
+
+    def only_user(self, op: Op) -> Op | None:
+        """The one intrinsic that uses this one's result, if it is in the same block."""
+        return self.first_user(op) if len(self.def_use.users[op.result.name]) == 1 else None
+
+    def first_user(self, op: Op) -> Op | None:
+        first = next(iter(self.def_use.users[op.result.name]), None)
+        is_beside = isinstance(first, Op) and self.def_use.parents[first] is self.def_use.parents[op]
+        return first if is_beside and isinstance(first, Op) else None
+
+    def _private_cost(self, operand: object) -> int:
+        """What an operand adds to its user's cost. One that others use too is decided by itself."""
+        if not isinstance(operand, Value) or len(self.def_use.users[operand.name]) > 1:
+            return 0
+        producer = self.def_use.producer(operand)
+        return 0 if producer and producer.name == "op.broadcast" else self._costs.get(operand.name, 0)
+
+    def _decide(self, op: Op) -> None:
+        name, depth = op.result.name, self._depth(op)
+        consumers: set[Hashable] = set()
+        needs_memory = False
+        for user in self.def_use.users[name]:
+            assert isinstance(user, Op)
+            needs_memory |= any(user.args[at] == op.result for at in _READS_MEMORY_AT.get(user.name, ()))
+            reached: set[Hashable] = {user.id}
+            if is_fusible(user) and user.result.name not in self.stored:
+                reached = self._consumers[user.result.name]
+                if user.name in _REINDEXING:  # the same loop, but other elements
+                    reached = {(each, user.id) for each in reached}
+            if user.name == "op.broadcast" or self._depth(user) > depth:  # each element is wanted many times
+                reached = reached | {(each, "again") for each in reached}
+            consumers |= reached
+        self._consumers[name] = consumers if len(consumers) < _MANY else {(name, n) for n in range(_MANY)}
+        if len(consumers) > 1:
+            self.revisited.add(name)
+        if op.name in _REINDEXING:
+            return  # its source decides
+        is_computed = op.intrinsic.elementwise and op.name != "op.cast"
+        if self._costs[name] * (len(consumers) - 1) > _STORE_COST or (needs_memory and is_computed):
+            self.stored.add(name)
+
+    def _depth(self, statement: Statement) -> int:
+        return sum(1 for _ in self.def_use.loops_around(statement))

@@ -1,0 +1,163 @@
+"""Chooses the open tile sizes for a machine with caches and threads.
+
+A size is an expression of the run-time extents and of the hardware model, never of the number of threads that happen to
+run: a package gives the same bits however it is run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+
+import htp
+from htp_passes.base import FunctionPass
+from htp_passes.estimates import Estimates
+from htp_passes.machine import SKINNY, Simd
+from htp_passes.storage import StoragePlan, is_tile
+from htp_tile.dtypes import f32, i64
+from htp_tile.normal.builder import Names
+from htp_tile.normal.rewriter import Rewriter
+from htp_tile.normal.statements import Axis, Function, Loop, walk, walk_ops
+from htp_tile.normal.values import Value
+from htp_tile.symbolic import Index, cdiv, maximum, minimum, names, product, round_up
+
+_STREAM = 16384  # elements of a tile that is read once: only the grain of parallel work depends on it
+_SQUARE = 64
+_MOST_ROWS = 1024
+
+
+class Role(Enum):
+    """What a span is to the widest tiles that have it as an axis."""
+
+    COLUMNS = auto()  # of a product's result
+    DEPTH = auto()
+    INNER = auto()  # the axis along which elements are neighbours
+    CROSSED = auto()  # inner in some tiles and outer in others
+    ROWS = auto()  # of a product's result
+    OUTER = auto()
+
+
+class ChooseTileSizes(FunctionPass):
+    """Gives each open loop a size, by what its spans are used for."""
+
+    provides = ("tile.sizes-chosen",)
+
+    def rewrite(self, function: Function, names: Names, context: htp.Context) -> Function:
+        return _Chooser(function, names, Simd.of(context.target.hardware)).run()
+
+
+def _mentions(extent: Index, axis: Axis) -> bool:
+    return axis.size in names(extent)
+
+
+def _tiles(loop: Loop, axis: Axis) -> list[Value]:
+    results = (result for op in walk_ops(loop.body) for result in op.results if is_tile(result))
+    stored_views = (op.args[0] for op in walk_ops(loop.body) if op.name == "op.store")
+    return [each for each in (*results, *stored_views) if any(_mentions(extent, axis) for extent in each.shape)]
+
+
+def _role(loop: Loop, axis: Axis) -> Role:
+    products = [op for op in walk_ops(loop.body) if op.name == "op.matmul"]
+    matrices = [op for op in products if op.result.shape[-1] != 1]
+    if any(_mentions(op.result.shape[-1], axis) for op in matrices):
+        return Role.COLUMNS
+    if any(_mentions(op.result.shape[-2], axis) for op in products):
+        return Role.ROWS
+    if any(_mentions(op.args[0].shape[-1], axis) for op in matrices):
+        return Role.DEPTH
+    shapes = [[extent for extent in each.shape if extent != 1] for each in _tiles(loop, axis)]
+    rank = max(map(len, shapes), default=0)
+    is_inner = {_mentions(shape[-1], axis) for shape in shapes if len(shape) == rank}
+    return Role.CROSSED if len(is_inner) == 2 else Role.INNER if True in is_inner else Role.OUTER
+
+
+class _Chooser(Rewriter):
+    def __init__(self, function: Function, names: Names, machine: Simd) -> None:
+        super().__init__(function, names)
+        self._machine = machine
+        self._blocking = machine.blocking(f32)
+        self._plan = StoragePlan(function)
+
+    def loop(self, loop: Loop, axes: Sequence[Axis]) -> None:
+        roles = {axis: _role(loop, axis) for axis in axes if axis.step is None}
+        chosen: dict[str, Index] = {axis.size or "": self._usual_size(each, axis) for each, axis in _open_axes(loop)}
+        threads: Index = self._machine.cores if loop.parallel else 1  # those still without work
+        for axis in (axis for axis in axes if axis.step is not None and loop.parallel):
+            threads = cdiv(threads, maximum(cdiv(axis.stop - axis.start, axis.step or 1), 1))
+        for axis in sorted(roles, key=lambda axis: roles[axis].value):
+            others = {role: other for other, role in roles.items() if other is not axis}
+            size = self._size(loop, axis, roles[axis], others, Estimates(loop, chosen), self._named(threads, "threads"))
+            chosen[axis.size or ""] = size = self._named(size, f"{axis.index}_step")
+            threads = cdiv(threads, maximum(cdiv(axis.stop - axis.start, size), 1)) if loop.parallel else 1
+        super().loop(loop, [replace(axis, step=chosen[axis.size or ""]) if axis in roles else axis for axis in axes])
+
+    def _named(self, index: Index, name: str) -> Index:
+        if isinstance(index, int) or index.name:
+            return index
+        return self.builder.full(index, i64, named=name).index
+
+    def _usual_size(self, loop: Loop, axis: Axis) -> int:
+        """What a size will be about, for those that are chosen before it."""
+        role = _role(loop, axis)
+        if role is Role.INNER:
+            return self._machine.l1 // 16 if self._is_reused(loop, axis) else _STREAM
+        usual = {Role.COLUMNS: self._blocking.width, Role.DEPTH: self._blocking.depth, Role.CROSSED: _SQUARE}
+        return usual.get(role, 1)
+
+    def _is_reused(self, loop: Loop, axis: Axis) -> bool:
+        return any(each.name in self._plan.revisited for each in _tiles(loop, axis))
+
+    def _size(
+        self, loop: Loop, axis: Axis, role: Role, others: dict[Role, Axis], estimates: Estimates, threads: Index
+    ) -> Index:
+        extent, usual = maximum(axis.stop - axis.start, 1), self._usual_size(loop, axis)
+        tiles = _tiles(loop, axis)
+        if role is Role.ROWS:
+            return self._rows(loop, extent, threads)
+        if role is Role.COLUMNS and loop.parallel:
+            rows = max((op.result.shape[-2] for op in walk_ops(loop.body) if op.name == "op.matmul"), key=str)
+            whole = others[Role.ROWS].stop - others[Role.ROWS].start if Role.ROWS in others else estimates.size(rows)
+            # A skinny product packs nothing, and streams best through long rows.
+            most = usual + _STREAM * minimum(maximum(SKINNY + 1 - whole, 0), 1)
+            return self._even(extent, most, minimum(threads, 8), _SQUARE, self._blocking.columns)
+        if role is Role.INNER:
+            stored = [each for each in tiles if each.name in self._plan.stored]
+            most = minimum(maximum(self._machine.l2 // 8 // _breadth(stored, axis, estimates), _SQUARE), usual)
+            return self._even(extent, most, 1 if Role.OUTER in others else threads, _SQUARE, _SQUARE)
+        if role is Role.OUTER:
+            room = self._machine.l1 // 16 if self._is_reused(loop, axis) else _STREAM
+            most = maximum(room // _breadth(tiles, axis, estimates), 1)
+            return minimum(most, cdiv(extent, 8 * threads)) if loop.parallel and not tiles else most
+        return usual
+
+    def _rows(self, loop: Loop, extent: Index, threads: Index) -> Index:
+        """More rows share each packing of the right matrix."""
+        most: Index = _MOST_ROWS
+        inner = [each for each in walk(loop.body) if isinstance(each, Loop)]
+        if any(_role(each, axis) is Role.COLUMNS for each in inner for axis in each.axes if axis.size):
+            # Products are made and consumed block by block, so a block should stay in the cache.
+            most = max(self._machine.l2 // 4 // (4 * self._blocking.width), _SQUARE)
+            own = {name for axis in loop.axes for name in (axis.index, axis.size)}
+            if any(own.intersection(each.uses) for each in inner):  # a triangle, whose diagonal blocks are half waste
+                most = minimum(maximum(extent // 10, 8 * self._blocking.rows), most)
+        return self._even(extent, most, threads, 4 * self._blocking.rows, self._blocking.rows)
+
+    def _even(self, extent: Index, most: Index, threads: Index, least: int, multiple: int) -> Index:
+        """Equal spans of about `most` or less, and if they stay above `least` the same number for each thread."""
+        count = cdiv(extent, most)
+        if threads != 1:
+            count = maximum(minimum(round_up(count, threads), extent // least), count)
+        return round_up(cdiv(extent, self._named(count, "spans")), multiple)
+
+
+def _open_axes(loop: Loop) -> list[tuple[Loop, Axis]]:
+    return [(each, axis) for each in walk([loop]) if isinstance(each, Loop) for axis in each.axes if axis.step is None]
+
+
+def _breadth(tiles: Sequence[Value], axis: Axis, estimates: Estimates) -> Index:
+    """The most elements that one of these tiles has for each position of the axis."""
+    breadth: Index = 1
+    for shape in dict.fromkeys(each.shape for each in tiles):
+        breadth = maximum(breadth, product(estimates.size(extent) for extent in shape if not _mentions(extent, axis)))
+    return breadth

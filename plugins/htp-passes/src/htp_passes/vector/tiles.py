@@ -1,0 +1,198 @@
+"""Tiles as recipes for their elements. Nothing is computed until a loop asks, which is all that fusion is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from htp_passes.vector.lanes import Lanes, Point, Step, affine, is_uniform
+from htp_passes.vector.views import View, in_registers
+from htp_tile.dtypes import DType, f32, i64
+from htp_tile.normal.types import Shape
+from htp_tile.normal.values import Operand
+from htp_tile.symbolic import Index
+
+
+class Tile:
+    cost = 0
+
+    def __init__(self, dtype: DType, shape: Shape, inputs: Sequence[Tile] = ()) -> None:
+        self.dtype, self.shape, self.inputs = in_registers(dtype), shape, tuple(inputs)
+
+    def at(self, step: Step, point: Point) -> Lanes:
+        key = self, point
+        known = step.row.uniform.get(key, step.values.get(key))
+        if known is None:
+            known = self.compute(step, point)
+            is_hoisted = step.row.preheader is not None and is_uniform(known)
+            (step.row.uniform if is_hoisted else step.values)[key] = known
+        return known
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        raise NotImplementedError
+
+    def parts(self) -> Iterator[tuple[Tile, bool]]:
+        """This recipe and those it is made from, each with whether it is asked only for the element being made."""
+        pending, seen = [(self, True)], set()
+        while pending:
+            if (entry := pending.pop()) not in seen:
+                seen.add(entry)
+                yield entry
+                tile, is_aligned = entry
+                pending += [(each, is_aligned and tile.passes_point(each)) for each in tile.inputs]
+
+    def passes_point(self, source: Tile) -> bool:
+        return False
+
+    @property
+    def roots(self) -> frozenset[str]:
+        """The memory that it reads."""
+        return frozenset().union(*(tile.view.roots for tile, _ in self.parts() if isinstance(tile, Stored)))
+
+    def conflicts_with(self, destination: View) -> bool:
+        """Whether writing it there could change elements that it has yet to read."""
+        return any(
+            tile.view.roots & destination.roots and not (is_aligned and tile.view == destination)
+            for tile, is_aligned in self.parts()
+            if isinstance(tile, Stored)
+        )
+
+    def reindexed(self, shape: Shape, to_source: Callable[[Point], Point], of_view: Callable[[View], View]) -> Tile:
+        if isinstance(self, Uniform):
+            return Uniform(self.value, self.dtype, shape, self.is_zero)
+        return Stored(of_view(self.view)) if isinstance(self, Stored) else Reindexed(self, shape, to_source)
+
+    def sliced(self, index: Sequence[Any]) -> Tile:
+        def to_source(point: Point) -> Point:
+            given, source = iter(point), []
+            for item in index:
+                if isinstance(item, tuple):
+                    source.append(affine(next(given), item[2], item[0]))
+                elif item is None:
+                    next(given)
+                else:
+                    source.append(item)
+            return tuple(source)
+
+        shape = tuple(1 if item is None else item[1] for item in index if item is None or isinstance(item, tuple))
+        return self.reindexed(shape, to_source, lambda view: view.sliced(index))
+
+    def narrowed(self, axis: int, item: Any) -> Tile:
+        return self.sliced([item if at == axis else (0, size, 1) for at, size in enumerate(self.shape)])
+
+    def transposed(self, axes: Sequence[int]) -> Tile:
+        shape = tuple(self.shape[axis] for axis in axes)
+        order = [axes.index(axis) for axis in range(len(axes))]
+        return self.reindexed(shape, lambda point: tuple(point[at] for at in order), lambda view: view.transposed(axes))
+
+    def broadcast(self, shape: Shape) -> Tile:
+        def to_source(point: Point) -> Point:
+            return tuple(index if size != 1 else 0 for index, size in zip(point, self.shape, strict=False))
+
+        return self if shape == self.shape else self.reindexed(shape, to_source, lambda view: view.broadcast(shape))
+
+
+class Stored(Tile):
+    """Elements in memory. Each read also asks for the memory `ahead` of it."""
+
+    def __init__(self, view: View) -> None:
+        super().__init__(view.dtype, view.shape)
+        self.view = view
+        self.ahead: Index = 0
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        moving = tuple(index if stride != 0 else 0 for index, stride in zip(point, self.view.strides, strict=True))
+        return step.read(self.view, moving, ahead=self.ahead)
+
+
+class Uniform(Tile):
+    """One scalar everywhere. Only as a direct operand of a `Mapped` may it be a literal, which has no type."""
+
+    def __init__(self, value: Operand, dtype: DType, shape: Shape = (), is_zero: bool = False) -> None:
+        super().__init__(dtype, shape)
+        self.value, self.is_zero = value, is_zero
+
+    def at(self, step: Step, point: Point) -> Lanes:
+        return self.value
+
+
+class Counting(Tile):
+    def __init__(self, start: Index, size: Index, step: Index) -> None:
+        super().__init__(i64, (size,))
+        self._start, self._step = start, step
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        return affine(point[0], self._step, self._start)
+
+
+class Reindexed(Tile):
+    def __init__(self, source: Tile, shape: Shape, to_source: Callable[[Point], Point]) -> None:
+        super().__init__(source.dtype, shape, [source])
+        self._to_source = to_source
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        return self.inputs[0].at(step, self._to_source(point))
+
+
+class Mapped(Tile):
+    """`function(step, *lanes)` of the same element of each input."""
+
+    def __init__(
+        self, function: Callable[..., Lanes], dtype: DType, shape: Shape, inputs: Sequence[Tile], cost: int = 1
+    ) -> None:
+        super().__init__(dtype, shape, inputs)
+        self._function, self.cost = function, cost
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        return self._function(step, *(each.at(step, point if each.shape else ()) for each in self.inputs))
+
+    def passes_point(self, source: Tile) -> bool:
+        return True
+
+
+def mapped(name: str, dtype: DType, *inputs: Tile, attrs: Mapping[str, Any] | None = None, cost: int = 1) -> Tile:
+    """An elementwise intrinsic of tiles, whose result has the type `dtype`."""
+    shape = max((each.shape for each in inputs), key=len)
+    return Mapped(lambda step, *lanes: step.apply(name, lanes, attrs), dtype, shape, inputs, cost)
+
+
+def converted(tile: Tile, dtype: DType) -> Tile:
+    return tile if tile.dtype is dtype else mapped("op.cast", dtype, tile, attrs={"dtype": dtype})
+
+
+class Rounded(Mapped):
+    """A tile rounded to a narrow float type. Storing it as that type need not round twice."""
+
+    def __init__(self, source: Tile, narrow: DType) -> None:
+        super().__init__(
+            lambda step, lanes: step.convert(step.convert(lanes, narrow), f32), f32, source.shape, [source], 4
+        )
+        self.narrow = narrow
+
+
+class Gathered(Tile):
+    cost = 4
+
+    def __init__(self, source: Stored, shape: Shape, index: Sequence[Tile], mask: Tile, fill: Tile) -> None:
+        super().__init__(source.dtype, shape, [source, mask, fill, *index])
+        self._view = source.view
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        mask, fill, *index = (each.at(step, point if each.shape else ()) for each in self.inputs[1:])
+        value = step.read(self._view, index, mask)
+        fills_itself = mask is True or getattr(self.inputs[2], "is_zero", False)
+        return value if fills_itself else step.apply("op.select", [mask, value, fill])
+
+
+class Deferred(Tile):
+    """A tile that can only be made whole, by `fill(destination)`. It waits to learn where it is wanted."""
+
+    def __init__(
+        self, fill: Callable[[View], None], dtype: DType, shape: Shape, inputs: Sequence[Tile], onto: Tile | None = None
+    ) -> None:
+        super().__init__(dtype, shape, [*inputs, *([onto] if onto else [])])
+        self.fill = fill
+        self._onto = None if onto in inputs else onto  # an input that may share the destination
+
+    def passes_point(self, source: Tile) -> bool:
+        return source is self._onto

@@ -1,0 +1,113 @@
+"""Tiles are computed late, in place and more than once, and none of that may show."""
+
+import htp
+import htp_tile as tl
+import numpy as np
+import pytest
+
+M, N = tl.dims("M N")
+Matrix, Vector = tl.Tensor[tl.f32, M, N], tl.Tensor[tl.f32, N]
+
+
+def whole_numbers(*shape):
+    return np.random.default_rng(0).integers(-4, 5, shape).astype(np.float32)
+
+
+@tl.kernel
+def overwrite(x: Vector, y: Vector):
+    before = x[:] * 2
+    x[1:] = x[:-1]
+    x[:], y[:] = y[:], x[:]
+    y[::-1] = y[:] + before
+    for _ in range(2):
+        x[:] += before
+
+
+@pytest.mark.parametrize("n", [1, 7, 100])
+def test_a_load_is_a_copy(target, n):
+    x, y = whole_numbers(2, n)
+    before, shifted = x * 2, np.concatenate([x[:1], x[:-1]])
+    want = y + 2 * before, (shifted + before)[::-1]
+    overwrite.on(target)(x, y)
+    np.testing.assert_array_equal((x, y), want)
+
+
+@tl.kernel
+def carried(x: tl.Tensor[tl.f32, N, N], out: tl.Tensor[tl.f32, 3, N, N]):
+    a, b, c = x[:, :], x[:, :].T, x[:, :]
+    for _ in range(2):
+        a, b = b + a.T, a
+        c = c + c @ b
+    out[0, :, :], out[1, :, :], out[2, :, :] = a, b, c
+
+
+@pytest.mark.parametrize("n", [2, 21])
+def test_variables_that_read_each_other(target, n):
+    x, out = whole_numbers(n, n), np.zeros((3, n, n), np.float32)
+    a, b, c = x, x.T, x
+    for _ in range(2):
+        a, b = b + a.T, a
+        c = c + c @ b
+    carried.on(target)(x, out)
+    np.testing.assert_array_equal(out, (a, b, c))
+
+
+@tl.kernel
+def reused(x: Matrix) -> Matrix:
+    y = tl.empty((M, N), tl.f32)
+    for m in tl.parallel(M):
+        first = tl.exp(x[m, :])
+        second = tl.tanh(first / tl.sum(first, axis=1, keepdims=True))
+        third = tl.sin(second - tl.max(second, axis=1, keepdims=True))
+        y[m, :] = third * tl.sum(third, axis=1, keepdims=True) + first[:, ::-1]
+    return y
+
+
+def test_a_buffer_is_reused_only_when_nothing_needs_it(target):
+    x = whole_numbers(9, 43) / 4
+    first = np.exp(x)
+    second = np.tanh(first / first.sum(1, keepdims=True))
+    third = np.sin(second - second.max(1, keepdims=True))
+    np.testing.assert_allclose(reused.on(target)(x), third * third.sum(1)[:, None] + first[:, ::-1], rtol=1e-5)
+
+
+@tl.kernel
+def sums(x: Matrix) -> tuple[tl.Tensor[tl.f32, M], Vector]:
+    rows, columns = tl.empty((M,), tl.f32), tl.empty((N,), tl.f32)
+    rows[:], columns[:] = tl.sum(x[:, :], axis=1), tl.sum(x[:, :], axis=0)
+    return rows, columns
+
+
+@pytest.mark.parametrize("shape", [(2, 3_000_000), (3_000_000, 2)])
+def test_long_sums_stay_accurate(shape):
+    rows, columns = sums.on("cpu")(np.full(shape, 0.1, np.float32))
+    np.testing.assert_allclose(rows, 0.1 * shape[1], rtol=2e-6)
+    np.testing.assert_allclose(columns, 0.1 * shape[0], rtol=2e-6)
+
+
+@tl.kernel
+def shifted(x: Matrix, y: Matrix):
+    for m, n in tl.parallel(M, N):
+        y[m, n] = x[m, n] + 1
+
+
+def test_results_larger_than_the_caches_at_any_alignment():
+    x = np.arange(3001 * 4099, dtype=np.float32).reshape(3001, 4099)
+    y = np.zeros_like(x)
+    shifted.on("cpu")(x, y)
+    assert np.array_equal(y, x + 1)
+
+
+@tl.kernel
+def enormous(n: int, out: tl.Tensor[tl.f32, 1]):
+    cube = tl.zeros((n, n, n), tl.f32)
+    for _ in range(n):
+        cube += 1
+    out[0] = tl.sum(cube)
+
+
+@pytest.mark.parametrize("n", [2**17, 2**22])
+def test_a_tile_too_large_for_memory_is_an_error(n):
+    with pytest.raises(htp.Error) as caught:
+        enormous.on("cpu")(n, np.zeros(1, np.float32))
+    assert caught.value.code == "run.out-of-memory"
