@@ -99,7 +99,7 @@ class Dispatcher:
             shown = ", ".join(f"{name}={value}" for name, value in values.items())
             variant = self._variants[key] = self._compile(values, shown and f"first call with {shown}")
         elif change := variant.changed():
-            variant = self._variants[key] = self._compile(values, change)
+            variant = self._variants[key] = self._compile(values, f"{change} changed")
         # Other kinds of number may be equal and yet have different bits.
         if shortcut is not None and all(type(args[at]) in (bool, int, float) for at in self._consts):
             self._shortcuts[shortcut] = variant

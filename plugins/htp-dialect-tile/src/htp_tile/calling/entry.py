@@ -167,12 +167,11 @@ class _Generator:
     def _memory_fits(self, dense: bool) -> Iterator[str]:
         for at, parameter in self.tensors.items():
             if dense:
-                yield f"a{at}.flags.carray"  # row-major, aligned and writable
+                yield f"(flags := a{at}.flags).c_contiguous and flags.aligned"
             elif parameter.dtype.itemsize > 1:
                 yield f"not ({' | '.join([f'p{at}', *self._axes('s', at)])}) & {parameter.dtype.itemsize - 1}"
             if parameter.written:
-                if not dense:
-                    yield f"is_nested(a{at}) and a{at}.flags.num & {memory.WRITEABLE}"
+                yield "flags.writeable" if dense else f"is_nested(a{at}) and a{at}.flags.writeable"
                 for other in self.tensors:
                     if other < at or (other > at and not self.tensors[other].written):
                         yield f"not in_same_bounds(a{at}, a{other})"

@@ -12,7 +12,7 @@ import htp
 from htp_tile import symbolic
 from htp_tile.calling import overlap
 from htp_tile.calling.arrays import Array, as_array, element_type
-from htp_tile.calling.memory import WRITEABLE, aligned_empty, private_copy
+from htp_tile.calling.memory import aligned_empty, private_copy
 from htp_tile.dtypes import DType
 from htp_tile.scalars import I64_RANGE, as_scalar
 from htp_tile.signature import Parameter, Signature, Solution
@@ -129,13 +129,15 @@ class GeneralPath:
     def _outputs(self, args: Sequence[Any]) -> dict[int, str]:
         outputs = {at: parameter.name for at, parameter in self._tensors if parameter.written}
         for at, name in outputs.items():
-            repeats = overlap.overlaps_itself(args[at])
-            if repeats and (0 not in args[at].strides or args[at].flags.num & WRITEABLE):
-                message = f"`{name}` is written, but its elements overlap each other (strides {args[at].strides})"
-                raise self._error("call.overlapping-outputs", message, "pass a copy, and not a broadcast view")
-            if not args[at].flags.num & WRITEABLE:
-                hint = "pass a writable array (a JAX array or a broadcast view is not), or return a new tensor"
-                raise self._error("call.read-only", f"`{name}` is written, but the array is read-only", hint)
+            array = args[at]
+            is_broadcast = array.size and any(n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True))
+            if is_broadcast or not array.flags.writeable:
+                message = f"`{name}` is written, but is {'a broadcast view' if is_broadcast else 'read-only'}"
+                hint = "pass a writable array (a JAX array never is), or make the kernel return a new tensor"
+                raise self._error("call.read-only", message, hint)
+            if overlap.overlaps_itself(array):
+                message = f"`{name}` is written, but its elements overlap each other (its strides are {array.strides})"
+                raise self._error("call.overlapping-outputs", message, "pass a copy")
         for first, second in combinations(outputs, 2):
             if overlap.share(args[first], args[second]):
                 message = f"`{outputs[first]}` and `{outputs[second]}` are both written, and they share elements"

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-WRITEABLE = 0x400  # of `flags.num`; reading `flags.writeable` warns for what `np.broadcast_arrays` gives
 ALIGNMENT = 64
 SMALL_BYTES = 4096
 """Up to this size, aligning a result would cost more than it saves."""
