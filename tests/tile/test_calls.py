@@ -103,6 +103,22 @@ def test_dims_are_solved_and_results_come_back_as_python_values(target):
     assert "would be (-1,)" in str(refusal(call, ones(1, dtype="i4"), 0))
 
 
+def test_awkward_names_and_tensors_with_no_axes(target):
+    @tl.kernel
+    def awkward(args: tl.Tensor[tl.f32], self: int = 1, *, kwargs: float = 2.0, é: bool = False) -> tuple[float]:
+        return (args[()] * self * (-kwargs if é else kwargs),)
+
+    assert awkward.on(target)(np.float32(5)) == (10.0,)
+    assert awkward.on(target)(args=ones(), self=3, kwargs=4, é=np.True_) == (-12.0,)
+
+
+@pytest.mark.filterwarnings("error")
+def test_broadcast_inputs(target):
+    x, y = np.broadcast_arrays(np.float32([2]), ones(3))
+    assert axpy.on(target)(x, y).tolist() == [3, 3, 3]
+    assert axpy.on(target)(x[:1], y[:1]).tolist() == [3]
+
+
 def test_a_result_that_cannot_fit_is_an_error(target):
     endless = np.broadcast_to(np.float32(1), (2**58,))
     assert refusal(axpy.on(target), endless, endless).code == "run.out-of-memory"

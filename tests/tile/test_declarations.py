@@ -37,7 +37,7 @@ def test_sizes_may_be_expressions_and_int_parameters():
     @tl.kernel
     def sizes(
         flat: tl.Tensor[tl.u8, M * N], blocks: tl.Tensor[tl.u8, tl.cdiv(N, 4), M + 1], extra: int
-    ) -> tl.Tensor[tl.u8, N + extra]:
+    ) -> tl.Tensor[tl.u8, N + extra]:  # noqa: F821
         return tl.empty((N + extra,), tl.u8, fill=1)
 
     assert sizes.on("numpy")(np.zeros(15, "u1"), np.zeros((2, 4), "u1"), 2).shape == (7,)
