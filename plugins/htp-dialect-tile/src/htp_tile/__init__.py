@@ -121,7 +121,7 @@ from htp_tile.language.shapes import (
     triu,
 )
 
-kernel = Kernel  # type: ignore[assignment]  # it takes the place of the module of that name
+kernel = Kernel  # it takes the place of the module of that name
 newaxis = None
 
 __all__ = [

@@ -22,5 +22,6 @@ def htp_extensions() -> list[htp.Extension]:
             summary="The reference: runs a kernel statement by statement, and finds races.",
         ),
         htp.Extension("binding", "numpy", "htp_tile.reference.backend:NumpyBinding", summary="Runs `numpy` packages."),
+        htp.Extension("command", "check", "htp_tile.checking:command", summary="Check kernels without compiling them."),
         htp.Extension("command", "run", "htp_tile.running.command:command", summary="Run, time and check a kernel."),
     ]

@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import functools
 import inspect
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -40,17 +41,18 @@ _PURE_MODULES = frozenset("math cmath operator _operator functools _functools it
 _PURE_MODULES |= frozenset("fractions statistics struct _struct dataclasses collections typing bisect _bisect".split())
 _PURE_BUILTINS = frozenset(
     "abs all any bin bool bytes callable chr dict divmod enumerate filter float format frozenset hex int isinstance "
-    "issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type zip".split()
+    "issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type "
+    "zip".split()
 )
 _MUTATORS = frozenset(
     "append extend insert pop remove clear sort reverse update setdefault popitem add discard fill put resize "
     "__setitem__ __delitem__ __iadd__ setitem delitem".split()
 )
+_CALLING_BACK = (map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap)
 _DATA = (str, bytes, int, float, tuple, list, dict, set, frozenset, range, slice, np.ndarray, np.generic, np.dtype)
 
 
 class Calls(Expressions):
-    depth = 0
     debugging = False  # whether assignments are shown to the debugger
     saw_breakpoint = False
 
@@ -69,11 +71,11 @@ class Calls(Expressions):
 
     def call(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if is_primitive(function):
-            self._bind(function, lambda: inspect.signature(function), args, kwargs)
+            bind_arguments(function.__name__, inspect.signature(function), args, kwargs)
             with evaluating("tile.bad-argument", f"see the docstring of `{function.__name__}`"):
                 return function(*args, **kwargs)
         if isinstance(function, Closure):
-            variables = self._bind(function, lambda: function.signature, args, kwargs)
+            variables = bind_arguments(function.__name__, function.signature, args, kwargs)
             return self.inline(function.source, function.node, function.scope, variables, function.bindings)
         if isinstance(function, htp.Program):
             return self.call_program(function, args, kwargs)
@@ -92,9 +94,9 @@ class Calls(Expressions):
                 return astype(args[0], find_dtype(function))
         elif hasattr(function, "cache_info") and hasattr(function, "__wrapped__"):
             return self.call(function.__wrapped__, args, kwargs)
-        elif inspect.isfunction(method := inspect.getattr_static(type(function), "__call__", None)):
-            if is_primitive(method) or members.is_users(method):
-                return self.call(method, [function, *args], kwargs)
+        method = inspect.getattr_static(type(function), "__call__", None)
+        if inspect.isfunction(method) and (is_primitive(method) or members.is_users(method)):
+            return self.call(method, [function, *args], kwargs)
         if not callable(function):
             hint = (
                 "it is an attribute: drop the `()`"
@@ -111,11 +113,6 @@ class Calls(Expressions):
                 "tile.bad-call", f"a kernel can't call {program!r}", "only kernels and plain functions are inlined"
             )
         return call_kernel(self, program, args, kwargs)
-
-    def _bind(
-        self, function: Any, signature: Callable[[], inspect.Signature], args: list[Any], kwargs: dict[str, Any]
-    ) -> dict[str, Any]:
-        return bind_arguments(function.__name__, signature(), args, kwargs)
 
     def _call_helper(self, function: FunctionType, args: list[Any], kwargs: dict[str, Any]) -> Any:
         self.guards.function(function)
@@ -148,14 +145,13 @@ class Calls(Expressions):
         """Trace a function's body. Each of its returns arrives at the junction that this gives."""
         if isinstance(node, ast.AsyncFunctionDef):
             self.refuse(node)
-        if self.depth >= DEEPEST_CALL:
+        if len(self.frames) >= DEEPEST_CALL:
             raise Abandoned(too_deep(caller))
         syntax, junction = variables_of(node), Junction()
         self.saw_breakpoint |= syntax.calls_breakpoint
         scope = Scope(around.function, syntax.locals, around, variables)
         frame = Frame(source, syntax, scope, bindings, caller, Exit(junction, "returned"), scope)
-        outer = getattr(self, "frame", frame)
-        self.frame, self.depth = frame, self.depth + 1
+        self.frames.append(frame)
         try:
             with self.at(node):
                 for name, value in variables.items():
@@ -165,7 +161,7 @@ class Calls(Expressions):
                 else:
                     self.run_block(node.body, lambda: junction.arrive({RESULT: None}))
         finally:
-            self.frame, self.depth = outer, self.depth - 1
+            self.frames.pop()
         if frame.failed:
             raise Poisoned
         return junction
@@ -187,9 +183,11 @@ class Calls(Expressions):
             with evaluating("tile.bad-call", f"see what `{name}` takes"):
                 return (print_values if function is print else ON_RUN_TIME_VALUES[function])(*args, **kwargs)
         self._require_foldable(function, name, args, is_run_time)
-        self.guards_for_arguments(args)
+        self._guard_fields(args)
+        if function in _CALLING_BACK:
+            args, kwargs = list(map(self._callable_here, args)), {k: self._callable_here(v) for k, v in kwargs.items()}
         with evaluating():
-            value = function(*map(self._callable_here, args), **{k: self._callable_here(v) for k, v in kwargs.items()})
+            value = function(*args, **kwargs)
         if isinstance(value, Iterator):
             return tuple(items_of(value))
         if type(value) is int and any(isinstance(each, Size) for each in args):
@@ -197,7 +195,7 @@ class Calls(Expressions):
         is_new = function in (list, dict, set, sorted) or name == "copy"
         return self.own(value) if is_new else resolved(value, self.frame.bindings)
 
-    def guards_for_arguments(self, args: list[Any]) -> None:
+    def _guard_fields(self, args: list[Any]) -> None:
         """A library function may read the fields of a dataclass where no guard sees it."""
         for each in args:
             if dataclasses.is_dataclass(each) and not isinstance(each, type | RunTime | DType):
@@ -206,7 +204,7 @@ class Calls(Expressions):
 
     def _callable_here(self, value: Any) -> Any:
         """A function that a library calls back, as `map` does, must still go through the interpreter."""
-        if callable(value) and not isinstance(value, type | DType | Closure):
+        if callable(value) and not isinstance(value, Closure):
             return lambda *args, **kwargs: self.call(value, list(args), kwargs)
         return value
 
@@ -236,9 +234,9 @@ class Calls(Expressions):
             raise error(
                 "tile.numpy-call", f"NumPy's `{name}` can't run on a kernel's values", hint or "use `tl` functions"
             )
-        if name in _MUTATORS and (changed := owner if owner is not None else next(iter(args), None)) is not None:
-            if isinstance(changed, list | dict | set) or (isinstance(changed, np.ndarray) and owner is not None):
-                self.require_own(changed)
+        changed = next(iter(args), None) if owner is None and package != "numpy" else owner
+        if name in _MUTATORS and isinstance(changed, list | dict | set | np.ndarray):
+            self.require_own(changed)
         if package == "math" and is_run_time:
             raise error(
                 "tile.bad-call", f"`math.{name}` takes only constants in a kernel", "compose it from `tl` functions"

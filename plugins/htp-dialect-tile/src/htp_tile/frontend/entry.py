@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import htp
-from htp_tile import annotations, symbolic
+from htp_tile import annotations as types
+from htp_tile import symbolic
 from htp_tile.declaration import Declared
 from htp_tile.dtypes import f64, i64
 from htp_tile.frontend import indexing
@@ -26,7 +26,7 @@ from htp_tile.frontend.tidying import filled, rewritten, tidy
 from htp_tile.frontend.tracer import Abandoned, Poisoned, Tracer, error
 from htp_tile.frontend.values import Shaped, Tensor, Tile, describe
 from htp_tile.normal.analyses import Memory
-from htp_tile.normal.statements import Function, Op, Statement, walk_ops
+from htp_tile.normal.statements import Op, Statement
 from htp_tile.normal.types import TensorType, TileType
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Value
@@ -96,7 +96,7 @@ class _Entry:
         for name in signature.dims:
             self.bindings[name] = Tile(builder.keep_parameter(Value(names[name], TileType(i64)), size=True), weak=True)
             self.tracer.assume_size(names[name])
-        variables = {name: signature.constants[name] for name in self.declaration.consts}
+        variables: dict[str, Any] = {name: signature.constants[name] for name in self.declaration.consts}
         for each in signature.parameters:
             name = names[each.name]
             if each.shape is not None:
@@ -113,7 +113,7 @@ class _Entry:
         return variables
 
     def _results(self, junction: Junction) -> list[Value]:
-        """One tensor from the top level for each result: the kernel's own if it can be, or else one that is stored to."""
+        """A tensor of the top level for each result: the kernel's own if it can be, or else one to store it in."""
         if self.declaration.returns is None and junction.arrivals:
             self._infer_results(junction.arrivals[0])
         returned = []
@@ -159,10 +159,10 @@ class _Entry:
                         "tile.bad-return", message, "annotate the result with sizes made of dims and int parameters"
                     )
                 shape = tuple(symbolic.substitute(size, users) for size in shaped.extents)
-                written: Any = annotations.Tensor(shaped.dtype, shape)
+                written: Any = types.Tensor(shaped.dtype, shape)
                 if isinstance(shaped, Tile) and shaped.weak:
                     written = float if shaped.dtype is f64 else int if shaped.dtype is i64 else bool
-                results.append(Result(shaped.dtype, shape, scalar=not isinstance(written, annotations.Tensor)))
+                results.append(Result(shaped.dtype, shape, scalar=not isinstance(written, types.Tensor)))
                 declared.append(_declared(written, arrival))
         returns: Any = "tuple" if isinstance(value, tuple | list) else "nothing" if value is None else "one"
         self.declaration = replace(self.declaration, results=tuple(declared), returns=returns)
@@ -177,7 +177,7 @@ class _Entry:
         roots = frozenset().union(*map(memory.writes, entry.body))
         pairs = zip(signature.parameters, entry.parameters[len(signature.dims) :], strict=True)
         signature = signature.writing({each.name for each, value in pairs if value.name in roots})
-        outputs = [each.dtype for each in (*signature.results, *(p for p in signature.parameters if p.written))]
+        outputs = [each.dtype for each in signature.results] + [p.dtype for p in signature.parameters if p.written]
         floats = [dtype for dtype in outputs if dtype.is_float]
         functions = [*self.tracer.functions, entry]
         if floats and all(dtype.is_narrow for dtype in floats):
@@ -187,7 +187,6 @@ class _Entry:
             "source": hashlib.sha256(self.kernel.source.text.encode()).hexdigest(),
             "constants": signature.to_json()["constants"],
         }
-        _ask_for_intrinsics(unit, functions)
         return unit
 
 
@@ -201,12 +200,6 @@ def _fast(statement: Statement) -> Statement:
         return statement
     is_free = statement.result.dtype.is_float and statement.result.dtype is not f64
     return replace(statement, attrs={"precision": "fast", **statement.attrs}) if is_free else statement
-
-
-def _ask_for_intrinsics(unit: TileUnit, functions: Sequence[Function]) -> None:
-    for op in (op for function in functions for op in walk_ops(function.body) if not op.name.startswith("op.")):
-        for capability in htp.registry().extension("intrinsics", op.name.partition(".")[0]).requires:
-            unit.need(capability, f"the intrinsic `{op.name}`", where=op.where)
 
 
 def _report(errors: list[htp.Error]) -> None:

@@ -29,9 +29,19 @@ from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Operand
 
 BINARY = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv", ast.Mod: "mod"},
-    **{ast.Pow: "power", ast.MatMult: "matmul", ast.LShift: "shl", ast.RShift: "shr"},
-    **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor"},
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "div",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "power",
+    ast.MatMult: "matmul",
+    ast.LShift: "shl",
+    ast.RShift: "shr",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.BitXor: "xor",
 }
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
 _COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
@@ -60,11 +70,14 @@ def refused(what: str, hint: str) -> htp.Error:
 class Expressions(ABC):
     """`evaluate` goes to `evaluate_<node class>`, which a dialect may add or override."""
 
-    frame: Frame
-
     def __init__(self, tracer: Tracer, guards: Guards) -> None:
         self.tracer, self.builder, self.guards = tracer, tracer.builder, guards
+        self.frames: list[Frame] = []
         self.made: dict[int, tuple[Any, object]] = {}  # the containers made during capture, each with its region
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
 
     @abstractmethod
     def call(self, function: Any, args: list[Any], kwargs: dict[str, Any]) -> Any: ...
@@ -197,7 +210,8 @@ class Expressions(ABC):
         return self.own(made)
 
     def comprehend(self, generators: list[ast.comprehension], element: Callable[[], Any]) -> list[Any]:
-        frame, found = self.frame, []
+        frame = self.frame
+        found: list[Any] = []
 
         def run(remaining: list[ast.comprehension], source: Any) -> None:
             clause, *inner = remaining
@@ -354,8 +368,8 @@ class Expressions(ABC):
 
     def evaluate_Lambda(self, node: ast.Lambda | ast.FunctionDef) -> Closure:
         args, kinds, parameters = node.args, inspect.Parameter, []
-        positional = [(each, kinds.POSITIONAL_ONLY) for each in args.posonlyargs]
-        positional += [(each, kinds.POSITIONAL_OR_KEYWORD) for each in args.args]  # type: ignore[misc]
+        positional: list[Any] = [(each, kinds.POSITIONAL_ONLY) for each in args.posonlyargs]
+        positional += [(each, kinds.POSITIONAL_OR_KEYWORD) for each in args.args]
         declared = [*positional, (args.vararg, kinds.VAR_POSITIONAL)]
         declared += [*((each, kinds.KEYWORD_ONLY) for each in args.kwonlyargs), (args.kwarg, kinds.VAR_KEYWORD)]
         defaults = [*[None] * (len(positional) - len(args.defaults)), *args.defaults, None, *args.kw_defaults, None]
@@ -365,7 +379,8 @@ class Expressions(ABC):
         return Closure(node, self.frame, inspect.Signature(parameters))
 
     def arguments(self, node: ast.Call, evaluate: Callable[[ast.expr], Any]) -> tuple[list[Any], dict[str, Any]]:
-        args, kwargs = self.spread(node.args, evaluate), {}
+        args = self.spread(node.args, evaluate)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             value = evaluate(keyword.value)
             with evaluating("tile.bad-call", "pass each keyword once, and a dict after `**`"):

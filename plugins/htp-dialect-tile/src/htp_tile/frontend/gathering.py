@@ -151,7 +151,8 @@ def _needed(mask: Tile, index: Tile) -> Operand:
     if not mask.ndim:
         return mask.operand
     kept = index.extents or (1,) * mask.ndim
-    operand, restore = mask.operand, []
+    operand = mask.operand
+    restore: list[Any] = []
     for axis in reversed(range(mask.ndim)):
         if not index.ndim or (kept[axis] == 1 and mask.extents[axis] != 1):
             operand = emit("reduce", operand, kind="max", axis=axis)

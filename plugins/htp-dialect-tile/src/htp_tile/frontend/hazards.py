@@ -96,7 +96,8 @@ class _Races:
             following[axis.size] = symbol(f"{axis.size}'")
         first = {axis.index: axis.start}
         second = {name: symbolic.substitute(value, first) for name, value in following.items()}
-        orders = (({}, following), (following, {}), (first, second), (second, first))
+        this: dict[str, Index] = {}
+        orders = ((this, following), (following, this), (first, second), (second, first))
         return any(self._overlap(write.region, one, other.region, two) for one, two in orders)
 
     def _overlap(self, a: Region, in_a: Mapping[str, Index], b: Region, in_b: Mapping[str, Index]) -> bool:
@@ -139,7 +140,7 @@ def _unwritten_reads(function: Function, memory: Memory, facts: Facts, where: ht
         hint = "write it first, or make it with `tl.empty(shape, dtype, fill=0)`"
         notes = [("it is made here", made[root].where)] if made[root].where != place else []
         message = f"`{root}` is {verb}, but nothing has been written to it"
-        return htp.Error("tile.uninitialized", message, where=place, hint=hint, notes=notes)
+        return htp.Error("tile.uninitialised", message, where=place, hint=hint, notes=notes)
 
     def visit(block: Block, certain: bool) -> Iterator[htp.Error]:
         """A read that is certain to happen comes first in the first iteration too, before any later write."""

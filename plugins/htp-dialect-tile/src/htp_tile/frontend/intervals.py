@@ -25,7 +25,7 @@ class Intervals:
         if isinstance(index, Expr) and (len(index.terms) > _MOST_TERMS or len(str(index)) > _LONGEST_TEXT):
             return False
         low, high = self.of(index)
-        return -(2**62) < low and high < 2**62
+        return low > -(2**62) and high < 2**62
 
     def of(self, index: Index) -> Interval:
         low = high = 0

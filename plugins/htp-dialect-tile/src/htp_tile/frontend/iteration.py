@@ -171,7 +171,8 @@ def tiles(start: Any, stop: Any, size: Any, reverse: bool) -> Grid:
 def as_iteration(value: Any) -> Iteration | None:
     """A loop over this value, or None if its items are to be taken one by one at compile time."""
     if isinstance(value, range):
-        return Range(*(index_of(each, "a bound") for each in (value.start, value.stop, value.step)))
+        start, stop, step = (index_of(each, "a bound") for each in (value.start, value.stop, value.step))
+        return Range(start, stop, step)
     if isinstance(value, Span):
         return Range(value.first, value.first + value.length)
     if isinstance(value, Shaped) and value.ndim:

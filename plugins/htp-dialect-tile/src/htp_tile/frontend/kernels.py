@@ -7,7 +7,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from htp_tile import annotations, symbolic
+import numpy as np
+
+from htp_tile import annotations as types
+from htp_tile import symbolic
 from htp_tile.annotations import Const, DTypeVar
 from htp_tile.declaration import SCALAR_DTYPES, Declaration, Declared
 from htp_tile.dtypes import DType, i64
@@ -34,13 +37,13 @@ def fixed_bindings(values: Mapping[str, Any], declaration: Declaration) -> dict[
     return {name: Size(value) if is_dim[name] else value for name, value in values.items()}
 
 
-def written_units(written: annotations.Shaped) -> tuple[bool, ...]:
+def written_units(written: types.Shaped) -> tuple[bool, ...]:
     return tuple(type(size) is int and size == 1 for size in written.shape)
 
 
 def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dict[str, Any]) -> Any:
     tracer, declaration = current(), kernel.declaration
-    interpreter.guards.function(kernel.function)  # type: ignore[arg-type]
+    interpreter.guards.function(kernel.function)
     signature = inspect.signature(kernel.function, follow_wrapped=False)
     fixed = {name: kernel.values[name] for name in declaration.consts if name in kernel.values}
     signature = signature.replace(parameters=[each for each in signature.parameters.values() if each.name not in fixed])
@@ -48,7 +51,7 @@ def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dic
     bindings = fixed_bindings(kernel.values, declaration)
     variables = _bind(declaration, given, bindings)
     tensors = {name: value for name, value in variables.items() if isinstance(value, Tensor)}
-    tags = {name: f"{interpreter.depth}:{tracer.now}:{name}" for name in tensors}
+    tags = {name: f"{len(interpreter.frames)}:{tracer.now}:{name}" for name in tensors}
     staged: list[str] = []
     while True:  # which arguments the callee writes is known only once it is traced
         roll_back = tracer.checkpoint()
@@ -57,7 +60,7 @@ def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dic
             variables[name] = Tensor(own.operand, own.unit, own.roots | {tags[name]}, own.steps)
         tracer.written -= set(tags.values())
         source = kernel.source
-        value = interpreter.inline(source, source.node, Scope(kernel.function, set()), dict(variables), bindings)  # type: ignore[arg-type]
+        value = interpreter.inline(source, source.node, Scope(kernel.function, set()), dict(variables), bindings)
         outputs = [name for name in tensors if tags[name] in tracer.written]
         inputs = [name for name in tensors if name not in outputs and name not in staged]
         overlapping = [
@@ -118,7 +121,7 @@ def _bind(declaration: Declaration, given: Mapping[str, Any], bindings: dict[str
         each.name: _argument(each, given[each.name], declaration.name, bindings) for each in declaration.parameters
     }
     bindings |= {each.name: variables[each.name] for each in declaration.parameters if each.type in (int, Const(int))}
-    for kind in (annotations.Tensor, annotations.Tile):  # a tile may be shorter, so it binds only what is left
+    for kind in (types.Tensor, types.Tile):  # a tile may be shorter, so it binds only what is left
         _solve(
             [(each.type, variables[each.name]) for each in declaration.parameters if isinstance(each.type, kind)],
             bindings,
@@ -127,7 +130,7 @@ def _bind(declaration: Declaration, given: Mapping[str, Any], bindings: dict[str
         message = f"no argument of `{declaration.name}` tells what `{unbound[0]}` is"
         raise error("tile.unbound", message, f"fix it outside the kernel, with `specialize({unbound[0]}=...)`")
     for each in declaration.parameters:
-        if isinstance(each.type, annotations.Shaped):
+        if isinstance(each.type, types.Shaped):
             subject = f"the argument `{each.name}` of `{declaration.name}`"
             variables[each.name] = fitted(variables[each.name], each.type, bindings, subject)
     return variables
@@ -137,9 +140,9 @@ def _argument(declared: Declared, value: Any, callee: str, bindings: dict[str, A
     written, subject = declared.type, f"the argument `{declared.name}` of `{callee}`"
     if isinstance(written, Const) and isinstance(value, RunTime):
         raise not_constant(value, subject)
-    if not isinstance(written, annotations.Shaped):
-        return as_scalar(value.item() if hasattr(value, "item") else value, getattr(written, "type", written), subject)
-    is_tensor = isinstance(written, annotations.Tensor)
+    if not isinstance(written, types.Shaped):
+        return as_scalar(value, getattr(written, "type", written), subject)
+    is_tensor = isinstance(written, types.Tensor)
     if not isinstance(value, Shaped) and (is_tensor or not isinstance(value, int | float)):
         raise _wrong_type(subject, written, value)
     shaped: Any = value if is_tensor else lift(value)
@@ -161,6 +164,7 @@ def _wrong_type(subject: str, written: Any, value: Any, hint: str = "change the 
 def as_scalar(value: Any, wanted: type, subject: str) -> Any:
     """A weak `int`, `float` or `bool`; nothing is ever truncated."""
     dtype = SCALAR_DTYPES[wanted]
+    value = value.item() if isinstance(value, np.generic) else value
     tile = lift(value) if isinstance(value, Shaped | int | float) else None
     if (
         tile is None
@@ -172,12 +176,12 @@ def as_scalar(value: Any, wanted: type, subject: str) -> Any:
     return value if isinstance(value, Size) and wanted is int else weakened(convert(tile, dtype))
 
 
-def _solve(pairs: list[tuple[annotations.Shaped, Shaped]], bindings: dict[str, Any]) -> None:
+def _solve(pairs: list[tuple[types.Shaped, Shaped]], bindings: dict[str, Any]) -> None:
     names = {name for written, _ in pairs for size in written.shape for name in symbolic.names(size)}
     parameters = tuple(Parameter("", i64, written.shape) for written, _ in pairs)
     for found in Signature("", tuple(sorted(names - bindings.keys())), parameters).solutions():
         extent = pairs[found.parameter][1].extents[found.axis]
-        if isinstance(pairs[found.parameter][0], annotations.Tile):
+        if isinstance(pairs[found.parameter][0], types.Tile):
             for written, value in pairs:
                 for size, other in zip(written.shape, value.extents, strict=True):
                     if size == pairs[found.parameter][0].shape[found.axis]:
@@ -188,13 +192,15 @@ def _solve(pairs: list[tuple[annotations.Shaped, Shaped]], bindings: dict[str, A
         )
 
 
-def element_type(written: annotations.Shaped, bindings: Mapping[str, Any]) -> DType:
+def element_type(written: types.Shaped, bindings: Mapping[str, Any]) -> DType:
     return dtype_of(frontend.scopes.resolved(written.dtype, bindings))
 
 
-def fitted(value: Any, written: annotations.Shaped, bindings: Mapping[str, Any], subject: str) -> Any:
+def fitted(value: Any, written: types.Shaped, bindings: Mapping[str, Any], subject: str) -> Any:
     """A tile or tensor that is checked against an annotation, and typed with a tensor annotation's own sizes."""
     dtype = element_type(written, bindings)
+    if isinstance(value, np.generic | np.ndarray):
+        value = lift(value)
     if isinstance(value, int | float) or (isinstance(value, Tile) and value.weak):
         value = typed(storable(value, dtype), dtype)
     if not isinstance(value, Shaped) or value.ndim != len(written.shape):
@@ -206,7 +212,7 @@ def fitted(value: Any, written: annotations.Shaped, bindings: Mapping[str, Any],
         for size in written.shape
     ]
     problem = f"{subject} is declared as `{written}`, but is {describe(value)}"
-    if isinstance(written, annotations.Tile):
+    if isinstance(written, types.Tile):
         for extent, bound in zip(value.extents, sizes, strict=True):
             fits, hint = holds("le", extent, bound), "a tile may be shorter than its bounds, but not longer"
             if fits is False:
@@ -221,7 +227,7 @@ def fitted(value: Any, written: annotations.Shaped, bindings: Mapping[str, Any],
     return Tile(shaped.operand, written_units(written))
 
 
-def check_annotation(value: Any, written: annotations.Shaped, bindings: Mapping[str, Any]) -> None:
+def check_annotation(value: Any, written: types.Shaped, bindings: Mapping[str, Any]) -> None:
     fitted(value, written, bindings, "this variable")
 
 
@@ -238,8 +244,8 @@ def pair_results(value: Any, declaration: Declaration) -> list[tuple[Any, Declar
 
 
 def _as_result(value: Any, declared: Declared, bindings: Mapping[str, Any], parameters: set[str]) -> Any:
-    if not isinstance(declared.type, annotations.Shaped):
+    if not isinstance(declared.type, types.Shaped):
         return as_scalar(value, declared.type, f"the {declared.name}")
     checked = fitted(value, declared.type, bindings, f"the {declared.name}")
     is_own = isinstance(checked, Tensor) and not checked.roots & parameters
-    return checked if is_own or isinstance(declared.type, annotations.Tile) else _copy(checked, "result")
+    return checked if is_own or isinstance(declared.type, types.Tile) else _copy(checked, "result")

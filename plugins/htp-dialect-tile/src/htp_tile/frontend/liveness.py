@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_READERS = ("len", "sum", "enumerate", "zip", "tuple", "list")
 Names = frozenset[str]
 
 
@@ -32,6 +33,18 @@ def assigned(node: ast.AST) -> tuple[str, ...]:
         elif isinstance(each, ast.alias):
             names.append((each.asname or each.name).partition(".")[0])
     return tuple(dict.fromkeys(names))
+
+
+@lru_cache(maxsize=4096)
+def item_assigned(node: ast.AST) -> tuple[str, ...]:
+    """The names whose items this assigns, as in `parts[i] = x`, and that it never gives a second name."""
+    nodes = list(ast.walk(node))
+    subscripts = [each for each in nodes if isinstance(each, ast.Subscript)]
+    calls = [each for each in nodes if isinstance(each, ast.Call) and getattr(each.func, "id", "") in _READERS]
+    harmless = {*(each.value for each in subscripts), *(argument for call in calls for argument in call.args)}
+    escaping = {each.id for each in nodes if isinstance(each, ast.Name) and each not in harmless}
+    targets = (getattr(each.value, "id", "") for each in subscripts if isinstance(each.ctx, ast.Store))
+    return tuple(name for name in dict.fromkeys(targets) if name and name not in escaping)
 
 
 def assigned_in(nodes: Iterable[ast.AST]) -> list[str]:

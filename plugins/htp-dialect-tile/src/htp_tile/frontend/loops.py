@@ -11,7 +11,7 @@ from htp_tile.frontend.forms import POISON, UNBOUND, Form, Unusable, form_of
 from htp_tile.frontend.guards import Guards
 from htp_tile.frontend.iteration import LONGEST_UNROLLING, Iteration, as_iteration
 from htp_tile.frontend.junction import Exit, Junction, any_taken
-from htp_tile.frontend.liveness import assigned_in
+from htp_tile.frontend.liveness import assigned_in, item_assigned
 from htp_tile.frontend.scopes import LoopExits
 from htp_tile.frontend.statements import Statements
 from htp_tile.frontend.tracer import Tracer, error
@@ -99,6 +99,10 @@ class Interpreter(Statements):
         targets = node.target.elts if isinstance(node.target, ast.Tuple | ast.List) else [node.target]
         return iteration.axes([getattr(each, "id", "") for each in targets] or [""])
 
+    def _assigned(self, node: LoopNode) -> list[str]:
+        lists = [name for name in item_assigned(node) if name in self.frame.by_value]
+        return [*assigned_in([node.target if isinstance(node, ast.For) else node.test, *node.body]), *lists]
+
     def _is_empty(self, axes: tuple[Any, ...]) -> bool:
         return any(self.tracer.facts.le(axis.stop, axis.start) for axis in axes)
 
@@ -108,7 +112,7 @@ class Interpreter(Statements):
                 "tile.refused-syntax", "a parallel loop can't have an `else`", "put its statements after the loop"
             )
         scope, here = self.frame.scope, self.builder.where
-        before, names = scope.variables, assigned_in([node.target, *node.body])
+        before, names = scope.variables, self._assigned(node)
         hint = "iterations have no order: use `range` or `tl.tiles`, an atomic, or a tensor with a place for each"
         note = "the parallel loop is here", here
         carried = Unusable("tile.carried-in-parallel", "is carried from one parallel iteration to the next", hint, note)
@@ -143,7 +147,7 @@ class Interpreter(Statements):
         """Trace the body until the forms of the carried values hold whatever it makes of them."""
         frame, scope = self.frame, self.frame.scope
         before, live = scope.variables, frame.syntax.live[node]
-        names = assigned_in([node.target if isinstance(node, ast.For) else node.test, *node.body])
+        names = self._assigned(node)
         moment = self.tracer.now
         forms = {name: form_of(before.get(name, UNBOUND), moment, changing=True) for name in names if name in live}
         for _ in range(_MOST_TRACES):

@@ -58,8 +58,8 @@ METHODS: dict[str, Callable[..., Any]] = {
         ).split()
     },
 }
-_PROPERTIES: dict[str, Callable[[Any], Any]] = {
-    **{name: lambda x, name=name: getattr(x, name) for name in STATIC},  # type: ignore[misc]
+PROPERTIES: dict[str, Callable[[Any], Any]] = {
+    **{name: lambda x, name=name: getattr(x, name) for name in STATIC},
     "T": lambda x: shaping.transpose(x, None),
     "mT": lambda x: shaping.swapaxes(x, -1, -2),
     "itemsize": lambda x: x.dtype.itemsize,
@@ -82,11 +82,11 @@ def has_own(value: Any) -> bool:
 
 def attribute(holder: Any, name: str, guards: Guards) -> Any:
     if isinstance(holder, Shaped):
-        if name in _PROPERTIES:
-            return _PROPERTIES[name](holder)
+        if name in PROPERTIES:
+            return PROPERTIES[name](holder)
         if name in METHODS:
             return partial(METHODS[name], holder)
-        hint = f"write `tl.{name}(x)`" if name in tl.__all__ else htp.did_you_mean(name, [*_PROPERTIES, *METHODS])
+        hint = f"write `tl.{name}(x)`" if name in tl.__all__ else htp.did_you_mean(name, [*PROPERTIES, *METHODS])
         raise error("tile.unknown-attribute", f"{describe(holder)} has no `{name}`", hint or "see docs/reference.md")
     if isinstance(holder, Span) and name not in _OF_SPANS:
         hint = htp.did_you_mean(name, _OF_SPANS) or "a span has `.start`, `.stop`, `.size` and `.index`"

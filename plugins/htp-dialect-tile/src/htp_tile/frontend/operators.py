@@ -99,7 +99,8 @@ def _fold(name: str, left: Any, right: Any) -> Any:
             return _like(-1 if name == "shr" and left < 0 else 0, left, right)
         if name == "power" and right >= 0:
             return _like(integers.wrapped(pow(left, right, 2**64)), left, right)
-        if name in ("mul", "xor"):  # a hash's multiplier may be written without a sign
+        is_hash = name in ("mul", "xor") and max(abs(left), abs(right)) < 2**64  # its constants are written unsigned
+        if name != "div" and name != "power" and (is_hash or Size in (type(left), type(right))):
             folded = python_operator(name)(left, right)
             return folded if isinstance(folded, bool) else _like(integers.wrapped(folded), left, right)
         if name != "div":

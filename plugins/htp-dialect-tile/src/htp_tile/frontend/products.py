@@ -140,7 +140,7 @@ def _contract(a: Tile, left: list[str], b: Tile, right: list[str], needed: set[s
         matrices.append(
             _regrouped(shaping.transpose(tile, order), (*shared[:count], *(sizes if is_left else sizes[::-1])))
         )
-    return Tile(_regrouped(matmul(*matrices), shape).operand, unit), [*batch, *rows, *columns]
+    return Tile(_regrouped(matmul(matrices[0], matrices[1]), shape).operand, unit), [*batch, *rows, *columns]
 
 
 def _regrouped(tile: Tile, shape: tuple[Any, ...]) -> Tile:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import Any
 
-from htp_tile import annotations
+from htp_tile import annotations as types
 from htp_tile.dtypes import f64, i64
 from htp_tile.frontend import indexing, integers, operators, reductions
 from htp_tile.frontend.elementwise import elementwise, logical, power, round_to, where
@@ -121,7 +121,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
         return isinstance(value, kinds)
     if isinstance(value, Tile) and value.weak:
         return isinstance(0.0 if value.dtype.is_float else 0 if is_index(value) else False, kinds)
-    own = annotations.Tensor if isinstance(value, Tensor) else annotations.Tile
+    own = types.Tensor if isinstance(value, Tensor) else types.Tile
     scalar = () if value.ndim or isinstance(value, Tensor) else (value.dtype.dtype.type, numbers.Number)
     return any(issubclass(each, kinds) for each in (own, *scalar))
 
@@ -182,7 +182,9 @@ _log, _sqrt, _atan2 = (partial(elementwise, name) for name in ("log", "sqrt", "a
 _MATH: dict[str, Callable[..., Any]] = {
     **{
         name: partial(elementwise, name)
-        for name in "sqrt exp exp2 expm1 log2 log1p sin cos tan tanh sinh cosh erf isnan isinf isfinite copysign".split()
+        for name in (
+            "sqrt exp exp2 expm1 log2 log1p sin cos tan tanh sinh cosh erf isnan isinf isfinite copysign"
+        ).split()
     },
     "log": lambda x, base=None: _log(x) if base is None else _log(x) / _log(base),
     "log10": lambda x: _log(x) / math.log(10),

@@ -67,6 +67,7 @@ class Frame:
     inner: Scope  # a comprehension's scope, or else `scope`
     loops: list[LoopExits] = field(default_factory=list)
     taken: list[Exit] = field(default_factory=list)  # the exits that may have been taken on the way here
+    by_value: frozenset[str] = frozenset()  # lists that are replaced, not changed, when an item is assigned
     failed: bool = False  # a `return` was lost to an error
 
 
@@ -136,9 +137,11 @@ def resolved(value: Any, bindings: Mapping[str, Any]) -> Any:
         if isinstance(value, DTypeVar):
             return bindings[value.name]
         return bindings[value.name] if value.name else weak_int(bound_size(value, bindings))
-    if type(value) in (tuple, list) and any(isinstance(each, Expr | DTypeVar | tuple | list) for each in value):
-        return type(value)(resolved(each, bindings) for each in value)
-    return value
+    return type(value)(resolved(each, bindings) for each in value) if _is_symbolic(value) else value
+
+
+def _is_symbolic(value: Any) -> bool:
+    return any(map(_is_symbolic, value)) if type(value) in (tuple, list) else isinstance(value, Expr | DTypeVar)
 
 
 def bound_size(size: symbolic.Index, bindings: Mapping[str, Any]) -> symbolic.Index:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -15,11 +16,11 @@ from htp_tile.annotations import Shaped as ShapedType
 from htp_tile.frontend import indexing, operators
 from htp_tile.frontend.calls import Calls
 from htp_tile.frontend.expressions import BINARY, refused
-from htp_tile.frontend.forms import POISON
+from htp_tile.frontend.forms import POISON, parts_of
 from htp_tile.frontend.integers import index_of
 from htp_tile.frontend.junction import RESULT, Exit, any_taken
 from htp_tile.frontend.kernels import check_annotation
-from htp_tile.frontend.liveness import assigned, own_nodes
+from htp_tile.frontend.liveness import assigned, item_assigned, own_nodes
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.scopes import Scope
 from htp_tile.frontend.tracer import Poisoned, emit, error
@@ -62,11 +63,11 @@ class Statements(Calls):
         self.builder.branch(staying, tuple(block))
 
     def run(self, node: ast.stmt) -> Outcome:
-        """After an error the statement's variables are poisoned, so that the others' errors are found, and no echoes."""
+        """After an error the statement's variables are poisoned, so that other errors are found, but no echoes."""
         frame = self.frame
         variables, loops = frame.scope.variables, len(frame.loops)
         try:
-            with self.at(node):
+            with self.at(node), self._lists_by_value(node):
                 outcome: Outcome = getattr(self, f"run_{type(node).__name__}", self.refuse)(node)
                 return outcome
         except (htp.Error, Poisoned) as failure:
@@ -79,6 +80,29 @@ class Statements(Calls):
                 frame.failed = True
                 self.tracer.undo.append(lambda: setattr(frame, "failed", False))
             return not isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+    @contextmanager
+    def _lists_by_value(self, node: ast.stmt) -> Iterator[None]:
+        """A list with one name can cross run-time control flow as a tuple does: `totals[j] += x` makes a new one."""
+        frame, outer = self.frame, self.frame.by_value
+        written = item_assigned(node) if isinstance(node, ast.For | ast.While | ast.If) else ()
+        names = [name for name in written if name not in outer and self._is_only_name(frame.scope.variables.get(name))]
+        frame.by_value = outer.union(names)
+        try:
+            yield
+        finally:
+            frame.by_value = outer
+        for name in names:
+            self.own(frame.scope.variables.get(name))
+
+    def _is_only_name(self, container: Any) -> bool:
+        def mentions(value: Any) -> int:
+            return (value is container) + sum(map(mentions, (parts_of(value) or {}).values()))
+
+        if not isinstance(container, list | dict) or id(container) not in self.made:
+            return False
+        is_here = self.made[id(container)][1] is self.tracer.region
+        return is_here and sum(mentions(frame.scope.variables) for frame in self.frames) == 1
 
     def run_Expr(self, node: ast.Expr) -> None:
         self.evaluate(node.value)
@@ -137,7 +161,7 @@ class Statements(Calls):
                 old = self.subscript(holder, key)
             new = self._updated(name, old, self.evaluate(node.value))
             with self.at(target):
-                self.set_item(holder, key, new)
+                self.set_item(target.value, holder, key, new)
             return
         old, change = self.evaluate(target), self.evaluate(node.value)
         outer, self.tracer.wanted_name = self.tracer.wanted_name, (self.builder.where, getattr(target, "id", ""))
@@ -153,9 +177,7 @@ class Statements(Calls):
         if isinstance(old, list | dict | set):
             self.require_own(old)
             with evaluating():
-                return getattr(operators.operator, f"i{operators.python_operator(name).__name__.strip('_')}")(
-                    old, change
-                )
+                return getattr(operator, f"i{operators.python_operator(name).__name__.strip('_')}")(old, change)
         if not isinstance(old, Tensor):
             return self.binary(name, old, change)
         indexing.store(old, operators.binary(name, old, change))
@@ -166,7 +188,7 @@ class Statements(Calls):
             if isinstance(target, ast.Name):
                 self.bind(target.id, value, scope)
             elif isinstance(target, ast.Subscript):
-                self.set_item(self.evaluate_view(target.value), self.evaluate(target.slice), value)
+                self.set_item(target.value, self.evaluate_view(target.value), self.evaluate(target.slice), value)
             elif isinstance(target, ast.Tuple | ast.List):
                 for each, item in zip(target.elts, self._unpacked(target.elts, value), strict=True):
                     self.assign(each.value if isinstance(each, ast.Starred) else each, item, scope)
@@ -203,7 +225,7 @@ class Statements(Calls):
         scope.assignments[name] += 1
         self.show(name, value)
 
-    def set_item(self, holder: Any, key: Any, value: Any) -> None:
+    def set_item(self, node: ast.expr, holder: Any, key: Any, value: Any) -> None:
         if isinstance(holder, np.ndarray):
             raise error("tile.mutation", "a NumPy array is a constant in a kernel", "pass it as a tensor parameter")
         if not isinstance(holder, list | dict):
@@ -211,7 +233,11 @@ class Statements(Calls):
             return
         if holds_run_time(key):
             raise not_constant(key, f"an index of a {type(holder).__name__}")
-        self.require_own(holder)
+        if isinstance(node, ast.Name) and node.id in self.frame.by_value:
+            holder = self.frame.scope.variables[node.id].copy()
+            self.bind(node.id, holder)
+        else:
+            self.require_own(holder)
         with evaluating():
             holder[key] = value
 

@@ -68,7 +68,7 @@ def _set_rule(variable: Operand, value: Operand) -> None:
 @OP.declare(_set_rule, "set", effects=Effects(writes=(0,)))
 def set_(variable: Cell, value: Any) -> None:
     """Give a variable a value."""
-    variable.value = value if isinstance(value, np.ndarray | np.generic) else literal(value, variable.dtype)
+    variable.value = literal(value, variable.dtype) if is_literal(value) else value
 
 
 def _call_rule(function: Callee, *arguments: Operand) -> tuple[Type, ...]:
