@@ -1,0 +1,94 @@
+"""Fuzzes a target for as long as asked, and saves a script for each failure. See docs/fuzzing.md."""
+
+import argparse
+import os
+import re
+import tempfile
+import threading
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from fuzzer.checking import script
+from fuzzer.generator import generate
+from fuzzer.shrinking import shrink
+from fuzzer.worker import Worker
+
+PROGRAMS_PER_WORKER = 200  # a process keeps the code of every kernel that it has loaded
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("--target", default="cpu", help="the target to compare with numpy")
+    parser.add_argument("--simulate", action="store_true", help="run it in its simulator")
+    parser.add_argument("--programs", type=int, default=100, help="how many programs")
+    parser.add_argument("--seed", type=int, default=0, help="the first program's seed; the others count up from it")
+    parser.add_argument("--jobs", type=int, default=1, help="how many programs to check at once")
+    parser.add_argument("--out", type=Path, default=Path("fuzz-failures"), help="where failing programs go")
+    parser.add_argument("--timeout", type=float, default=120, help="seconds after which a program counts as hung")
+    parser.add_argument("--shrink", type=float, default=10, help="seconds to spend on shortening each failure")
+    return parser.parse_args()
+
+
+class Campaign:
+    def __init__(self, options, folder):
+        self.options, self.folder = options, folder
+        self.waiting = iter(range(options.seed, options.seed + options.programs))
+        self.seeds_by_kind, self.failures = defaultdict(list), 0
+        self.lock, self.began = threading.Lock(), time.monotonic()
+
+    def work(self):
+        options = self.options
+        worker = Worker(options.target, self.folder, options.simulate, options.timeout)
+        try:
+            for count, seed in enumerate(iter(lambda: next(self.waiting, None), None), 1):
+                program = generate(seed)
+                verdict = worker.check(program)
+                if verdict.failed:
+                    if options.shrink and verdict.kind != "hang":
+                        program, verdict = shrink(program, verdict, worker.check, options.shrink)
+                    self.save(program, verdict)
+                self.record(seed, verdict)
+                if count % PROGRAMS_PER_WORKER == 0:
+                    worker.close()
+        finally:
+            worker.close()
+
+    def save(self, program, verdict):
+        path = self.options.out / re.sub(r"[^\w.]+", "-", verdict.kind) / f"seed_{program.seed}.py"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(script(program, verdict, self.options.target, self.options.simulate))
+        print(f"{verdict.kind}: {path}", flush=True)
+
+    def record(self, seed, verdict):
+        with self.lock:
+            self.seeds_by_kind[verdict.kind].append(seed)
+            self.failures += verdict.failed
+            done = sum(map(len, self.seeds_by_kind.values()))
+            if done % 25 == 0:
+                elapsed = time.monotonic() - self.began
+                print(f"{done} of {self.options.programs}, {self.failures} failed, {elapsed:.0f} s", flush=True)
+
+    def summarise(self):
+        for kind, seeds in sorted(self.seeds_by_kind.items(), key=lambda item: -len(item[1])):
+            examples = "" if kind == "passed" else f" (seeds {', '.join(map(str, seeds[:8]))})"
+            print(f"{len(seeds):6} {kind}{examples}")
+
+
+def main():
+    options = parse_options()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.jobs) as pool:
+        os.environ["HTP_CACHE_DIR"] = os.path.join(folder, "cache")  # or these kernels would evict the user's
+        campaign = Campaign(options, Path(folder))
+        try:
+            for job in [pool.submit(campaign.work) for _ in range(options.jobs)]:
+                job.result()
+        finally:
+            campaign.waiting = iter(())
+            campaign.summarise()
+    return int(campaign.failures > 0)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
