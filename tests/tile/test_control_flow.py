@@ -184,7 +184,9 @@ def test_carried_tiles_and_spans(target):
         for last in tl.tiles(N, size=3, reverse=True):
             if x[last.start] < 4:
                 break
-        product = 1
+        product = 0
+        for count, span in enumerate(tl.tiles(1, N, size=4)):
+            product += count * (span.size - 2)
         for item in seen:
             product *= item + 1
         out[:] = rest[0], len(seen), tl.sum(x[last]), product

@@ -88,12 +88,12 @@ def _reports(spec: str, target: str, settings: tuple[str, ...]) -> list[_Report]
         try:
             for setting, text in assignments.items():
                 try:
-                    program = apply_settings(program, [f"{setting}={text}"])
+                    program = program.specialize(**{setting: program.parse_value(setting, text)})
                 except htp.Error as error:
                     if not error.code.endswith(".unknown-setting"):
                         raise
                     unknown[setting].append(error)
-            reports.append(_check(name, program, target))
+            reports.append(_check(name, apply_settings(program, ()), target))
         except htp.Error as error:
             reports.append(_Report(name, errors=list(error.errors)))
     for errors in unknown.values():

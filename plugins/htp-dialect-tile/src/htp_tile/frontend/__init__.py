@@ -7,6 +7,7 @@ from htp_tile.frontend.broadcasting import broadcast
 from htp_tile.frontend.elementwise import apply
 from htp_tile.frontend.entry import Capture, capture
 from htp_tile.frontend.guards import Guards
+from htp_tile.frontend.indexing import writable
 from htp_tile.frontend.integers import constant_int, index_of
 from htp_tile.frontend.iteration import Iteration
 from htp_tile.frontend.loops import Interpreter
@@ -36,4 +37,5 @@ __all__ = [
     "lift",
     "promote",
     "result",
+    "writable",
 ]

@@ -10,7 +10,7 @@ import functools
 import inspect
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -33,21 +33,23 @@ from htp_tile.frontend.promotion import astype
 from htp_tile.frontend.python_functions import ON_RUN_TIME_VALUES, print_values
 from htp_tile.frontend.scopes import Closure, Frame, Scope, readable, resolved
 from htp_tile.frontend.tracer import Abandoned, Poisoned, error
-from htp_tile.frontend.values import RunTime, Shaped, Size, describe, holds_run_time
+from htp_tile.frontend.values import RunTime, Shaped, Size, describe, holds_run_time, words
 from htp_tile.language.primitives import is_primitive
 
 DEEPEST_CALL = 32
-_PURE_MODULES = frozenset("math cmath operator _operator functools _functools itertools numpy ml_dtypes".split())
-_PURE_MODULES |= frozenset("fractions statistics struct _struct dataclasses collections typing bisect _bisect".split())
-_PURE_BUILTINS = frozenset(
-    "abs all any bin bool bytes callable chr dict divmod enumerate filter float format frozenset hex int isinstance "
-    "issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type "
-    "zip".split()
-)
-_MUTATORS = frozenset(
-    "append extend insert pop remove clear sort reverse update setdefault popitem add discard fill put resize "
-    "__setitem__ __delitem__ __iadd__ setitem delitem".split()
-)
+_PURE_MODULES = words("""
+    math cmath operator _operator functools _functools itertools numpy ml_dtypes fractions statistics struct _struct
+    dataclasses collections typing bisect _bisect
+""")
+_PURE_BUILTINS = words("""
+    abs all any bin bool bytes callable chr dict divmod enumerate filter float format frozenset hex int isinstance
+    issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type zip
+""")
+_IMPURE_IN_NUMPY = words("load save savez loadtxt savetxt genfromtxt fromfile memmap copyto put place putmask empty")
+_MUTATORS = words("""
+    append extend insert pop remove clear sort reverse update setdefault popitem add discard fill put resize
+    __setitem__ __delitem__ __iadd__ setitem delitem iadd insort
+""")
 _CALLING_BACK = (map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap)
 _DATA = (str, bytes, int, float, tuple, list, dict, set, frozenset, range, slice, np.ndarray, np.generic, np.dtype)
 
@@ -178,17 +180,19 @@ class Calls(Expressions):
             return None
         if function in (getattr, hasattr) and len(args) in (2, 3) and isinstance(args[1], str):
             return self._optional_attribute(function, *args)
-        is_run_time = holds_run_time((args, kwargs))
+        stays_a_loop = function in (reversed, enumerate, zip) and all(isinstance(each, range) for each in args[:1])
+        is_run_time = holds_run_time((args, kwargs)) or (stays_a_loop and bool(args))
         if function is print or (is_run_time and function.__hash__ and function in ON_RUN_TIME_VALUES):
             with evaluating("tile.bad-call", f"see what `{name}` takes"):
                 return (print_values if function is print else ON_RUN_TIME_VALUES[function])(*args, **kwargs)
         self._require_foldable(function, name, args, is_run_time)
+        members.require_guarded(*args, getattr(function, "__self__", None))
         self._guard_fields(args)
         if function in _CALLING_BACK:
             args, kwargs = list(map(self._callable_here, args)), {k: self._callable_here(v) for k, v in kwargs.items()}
         with evaluating():
             value = function(*args, **kwargs)
-        if isinstance(value, Iterator):
+        if isinstance(value, Iterator | MappingView):
             return tuple(items_of(value))
         if type(value) is int and any(isinstance(each, Size) for each in args):
             return Size(value)
@@ -246,7 +250,7 @@ class Calls(Expressions):
         )
         is_builtin = name in _PURE_BUILTINS and getattr(builtins, name) is function
         is_pure = (package in _PURE_MODULES and "random" not in module) or isinstance(owner, _DATA) or owner in _DATA
-        if package == "numpy" and name in ("load", "save", "loadtxt", "savetxt", "fromfile", "copyto", "empty"):
+        if package == "numpy" and name in _IMPURE_IN_NUMPY:
             is_pure = False
         if not (is_record or is_builtin or is_pure):
             hints = {"random": "use `tl.random(seed, index)`", "builtins": "it has no meaning in compiled code"}

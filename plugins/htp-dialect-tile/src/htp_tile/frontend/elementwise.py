@@ -14,12 +14,12 @@ from htp_tile.frontend import integers
 from htp_tile.frontend.broadcasting import broadcast
 from htp_tile.frontend.promotion import convert, lift, promote, settled, typed, weakened
 from htp_tile.frontend.tracer import current, emit, error
-from htp_tile.frontend.values import Tile, describe, is_index, result, weak_int
+from htp_tile.frontend.values import Tile, describe, is_index, result, weak_int, words
 from htp_tile.normal.values import is_literal
 
 COMPARISONS = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}  # each with its mirror image
-APPROXIMABLE = frozenset("rsqrt exp exp2 expm1 log log2 log1p sin cos tan tanh sinh cosh arctan2 erf sigmoid".split())
-_OF_FLOATS = APPROXIMABLE | {"div", "sqrt", "copysign", "isnan", "isinf", "isfinite"}
+APPROXIMABLE = words("rsqrt exp exp2 expm1 log log2 log1p sin cos tan tanh sinh cosh arctan2 erf sigmoid")
+_OF_FLOATS = (*APPROXIMABLE, "div", "sqrt", "copysign", "isnan", "isinf", "isfinite")
 _ROUNDINGS = ("floor", "ceil", "round", "trunc")
 _BITWISE = ("and_", "or_", "xor", "invert")
 _WRAPPING = ("add", "sub", "mul", *_BITWISE)  # wrapping an operand first gives the same result

@@ -44,8 +44,12 @@ class Capture:
     guards: Guards
 
 
-def capture(kernel: Kernel, interpreter: type[Interpreter] = Interpreter) -> Capture:
-    """A kernel in normal form, or an `htp.Error` with all that is wrong with it."""
+def capture(kernel: Kernel) -> Capture:
+    """A kernel in normal form, or an `htp.Error` with all that is wrong with it.
+
+    A subclass of `Kernel` may name a subclass of `Interpreter` as its `interpreter`.
+    """
+    interpreter = getattr(kernel, "interpreter", Interpreter)
     entry = _Entry(kernel, interpreter, debugging=False)
     unit = entry.trace()
     if entry.interpreter.saw_breakpoint:
@@ -206,6 +210,8 @@ def _report(errors: list[htp.Error]) -> None:
     """Raise them all, but once for a place that is inlined or unrolled many times."""
     distinct: dict[Any, htp.Error] = {}
     for each in errors:
-        distinct.setdefault((each.code, each.where and replace(each.where, caller=None)), each)
+        is_echo = each.code in ("tile.incompatible-paths", "tile.carried-in-parallel")  # at each read of a variable
+        place = (each.message, each.notes) if is_echo else each.where and replace(each.where, caller=None)
+        distinct.setdefault((each.code, place), each)
     if distinct:
         raise htp.Error.group(list(distinct.values())[:_MOST_ERRORS])

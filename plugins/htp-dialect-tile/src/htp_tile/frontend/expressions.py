@@ -157,8 +157,9 @@ class Expressions(ABC):
     def subscript(self, holder: Any, key: Any, view: bool = False) -> Any:
         if isinstance(holder, Tile | Tensor):
             return indexing.read(holder, key, view)
-        if inspect.isfunction(method := getattr(type(holder), "__getitem__", None)):
+        if inspect.isfunction(method := getattr(type(holder), "__getitem__", None)) and not isinstance(holder, type):
             return self.call(method, [holder, key], {})
+        members.require_guarded(holder)
         if holds_run_time(key) and not isinstance(holder, type):
             is_table = isinstance(holder, tuple | list | range) and all(
                 isinstance(each, int | float) for each in holder
@@ -184,6 +185,7 @@ class Expressions(ABC):
         return values
 
     def items(self, value: Any) -> list[Any]:
+        members.require_guarded(value)
         return [resolved(item, self.frame.bindings) for item in items_of(value)]
 
     def evaluate_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:

@@ -99,6 +99,8 @@ def _clamped(
     """Python's rule for a slice's first position and length."""
     tracer = current()
     facts = tracer.facts
+    if start is None and stop is None:  # an extent is never negative, even where the facts don't say so
+        return 0 if forward else extent - 1, symbolic.cdiv(extent, stride)
 
     def from_front(bound: Index) -> Index:
         negative = holds("lt", bound, 0)

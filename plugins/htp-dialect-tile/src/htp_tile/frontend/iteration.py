@@ -111,22 +111,37 @@ class Grid(Iteration):
     spans: bool
     parallel: bool = False
     reverse: bool = False
+    count_from: Any = None  # under `enumerate`
+
+    def counted(self, start: Any) -> Grid:
+        if len(self.ranges) > 1 or self.ranges[0][2] is None or self.reverse or self.count_from is not None:
+            message = "`enumerate` takes one forward loop, whose `size` is written out"
+            raise error("tile.bad-call", message, "use the span's `.start`, or count in a variable")
+        return replace(self, count_from=start)
+
+    def _numbered(self, item: Any) -> Any:
+        if self.count_from is None:
+            return item
+        start, _, size = self.ranges[0]
+        distance = (item.start if self.spans else item) - weak_int(start)
+        return self.count_from + distance // weak_int(size or 1), item
 
     def axes(self, labels: Sequence[str]) -> tuple[Axis, ...]:
-        labels = labels if len(labels) == len(self.ranges) else [labels[0]] * len(self.ranges)
+        labels = labels if len(labels) == len(self.ranges) else [labels[-1]] * len(self.ranges)
         return tuple(_axis(*bounds, label, self.spans) for bounds, label in zip(self.ranges, labels, strict=True))
 
     def item(self, axes: tuple[Axis, ...]) -> Any:
         current().intervals.sizes.update(axis.size for axis in axes if axis.size and axis.step is None)
         items = [Span(symbol(a.index), symbol(a.size)) if a.size else weak_int(symbol(a.index)) for a in axes]
-        return items[0] if len(items) == 1 else tuple(items)
+        return self._numbered(items[0]) if len(items) == 1 else tuple(items)
 
     def unrolled(self) -> Sequence[Any] | None:
         start, stop, size = self.ranges[0]
         if self.parallel or not (isinstance(start, int) and isinstance(stop, int) and isinstance(size, int)):
             return None
         starts = Range(start, stop, size).unrolled()
-        return starts and [Span(at, min(size, stop - at)) for at in starts][:: -1 if self.reverse else 1]
+        spans = starts and [self._numbered(Span(at, min(size, stop - at))) for at in starts]
+        return spans and spans[:: -1 if self.reverse else 1]
 
 
 def _span_size(written: Any, start: Index, stop: Index) -> Index | None:

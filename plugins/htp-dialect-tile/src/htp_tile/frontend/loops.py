@@ -23,7 +23,7 @@ _MOST_TRACES = 40
 
 
 class Interpreter(Statements):
-    """The whole front end. A dialect subclasses this, and passes its class to `capture`."""
+    """The whole front end. A dialect subclasses this, and names its class as its decorator's `interpreter`."""
 
     def __init__(self, tracer: Tracer, guards: Guards) -> None:
         super().__init__(tracer, guards)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, MutableSequence, Sequence
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -21,7 +21,7 @@ from htp_tile.frontend.guards import MISSING, Guards
 from htp_tile.frontend.integers import index_of
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.tracer import current, error
-from htp_tile.frontend.values import RunTime, Shaped, Span, Tile, describe
+from htp_tile.frontend.values import RunTime, Shaped, Span, Tile, describe, holds_run_time, words
 from htp_tile.language.primitives import mark_primitive
 
 STATIC = ("shape", "dtype", "ndim", "size")
@@ -52,10 +52,10 @@ METHODS: dict[str, Callable[..., Any]] = {
     "view": tl.bitcast,
     **{
         name: getattr(tl, name)
-        for name in (
+        for name in words(
             "sum prod mean var std max min any all argmax argmin cumsum cumprod argsort clip round squeeze swapaxes "
             "dot take repeat"
-        ).split()
+        )
     },
 }
 PROPERTIES: dict[str, Callable[[Any], Any]] = {
@@ -80,6 +80,15 @@ def has_own(value: Any) -> bool:
     return is_users(type(value))
 
 
+def require_guarded(*values: Any) -> None:
+    """Refuse to read from data in which a change would go unseen."""
+    for value in values:
+        is_array = hasattr(type(value), "__dlpack__") or isinstance(value, MutableSequence | memoryview)
+        if is_array and not isinstance(value, _GUARDED_WHOLE):
+            message = f"a kernel can't use a {type(value).__name__} as a constant"
+            raise error("tile.refused-syntax", message, "pass it as a tensor parameter, or make it a tuple")
+
+
 def attribute(holder: Any, name: str, guards: Guards) -> Any:
     if isinstance(holder, Shaped):
         if name in PROPERTIES:
@@ -99,7 +108,7 @@ def attribute(holder: Any, name: str, guards: Guards) -> Any:
     if value is MISSING:
         raise _missing(holder, name)
     is_fixed = holder is tl or holder is math or isinstance(holder, (*_IMMUTABLE, *_GUARDED_WHOLE, RunTime))
-    if not is_fixed:
+    if not is_fixed and not holds_run_time(value):
         owner = getattr(holder, "__name__", type(holder).__name__)
         guards.attribute(holder, name, value, f"`{owner}.{name}`")
     return value

@@ -40,6 +40,8 @@ def evaluating(code: str = "tile.constant-failed", hint: str = "Python raised th
 
 
 def binary(name: str, left: Any, right: Any) -> Any:
+    if name == "mod" and isinstance(left, str) and holds_run_time(right):
+        raise error("tile.refused-syntax", "a kernel can't use `%` to format run-time values", "use an f-string")
     if not isinstance(left, RunTime) and not isinstance(right, RunTime):
         if name in COMPARISONS and (holds_run_time(left) or holds_run_time(right)):
             return _compare_sequences(name, left, right)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 from htp_tile import annotations as types
 from htp_tile.dtypes import f64, i64
 from htp_tile.frontend import indexing, integers, operators, reductions
-from htp_tile.frontend.elementwise import elementwise, logical, power, round_to, where
+from htp_tile.frontend.elementwise import APPROXIMABLE, elementwise, logical, power, round_to, where
 from htp_tile.frontend.iteration import Grid, Range, as_iteration, items_of
 from htp_tile.frontend.promotion import as_tile, convert, lift, truth, weakened
 from htp_tile.frontend.tracer import current, error
@@ -76,13 +77,15 @@ def _len(value: Any) -> Any:
 
 def _reversed(value: Any) -> Any:
     iteration = as_iteration(value)
-    if isinstance(iteration, Grid) and not iteration.parallel:
-        return Grid(iteration.ranges, iteration.spans, reverse=not iteration.reverse)
+    if isinstance(iteration, Grid) and not iteration.parallel and iteration.count_from is None:
+        return replace(iteration, reverse=not iteration.reverse)
     return iteration.backwards() if isinstance(iteration, Range) else tuple(reversed(items_of(value)))
 
 
 def _enumerate(value: Any, start: Any = 0) -> Any:
     inner = as_iteration(value)
+    if isinstance(inner, Grid):
+        return inner.counted(start)
     if not isinstance(inner, Range):
         return tuple((start + count, item) for count, item in enumerate(items_of(value)))
     pick = inner.pick or (lambda count, item: item)
@@ -178,14 +181,10 @@ def _isqrt(value: Any) -> Any:
     return where(guess * guess - n > 0, guess - 1, guess)
 
 
+_EXACT = ("sqrt", "copysign", "isnan", "isinf", "isfinite")
 _log, _sqrt, _atan2 = (partial(elementwise, name) for name in ("log", "sqrt", "arctan2"))
 _MATH: dict[str, Callable[..., Any]] = {
-    **{
-        name: partial(elementwise, name)
-        for name in (
-            "sqrt exp exp2 expm1 log2 log1p sin cos tan tanh sinh cosh erf isnan isinf isfinite copysign"
-        ).split()
-    },
+    **{name: partial(elementwise, name) for name in (*APPROXIMABLE, *_EXACT) if hasattr(math, name)},
     "log": lambda x, base=None: _log(x) if base is None else _log(x) / _log(base),
     "log10": lambda x: _log(x) / math.log(10),
     "fabs": partial(elementwise, "abs"),
@@ -221,6 +220,7 @@ ON_RUN_TIME_VALUES: dict[Any, Callable[..., Any]] = {
     all: partial(_quantifier, "all"),
     isinstance: _isinstance,
     str: lambda value: Text((value,)),
+    repr: lambda value: Text((value,)),
     callable: lambda value: callable(value) and not isinstance(value, RunTime),
     math.prod: lambda values, start=1: reduce(partial(operators.binary, "mul"), items_of(values), start),
     math.isqrt: _isqrt,

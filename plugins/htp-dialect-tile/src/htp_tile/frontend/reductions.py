@@ -14,10 +14,12 @@ from htp_tile.frontend.promotion import as_tile, astype, convert, dtype_of, lift
 from htp_tile.frontend.tidying import tidy
 from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Tile, describe, not_constant, result, weak_int
-from htp_tile.normal.analyses import free_names
-from htp_tile.normal.statements import Function, walk, walk_ops
+from htp_tile.normal.analyses import defined_names, free_names
+from htp_tile.normal.statements import Block, Function, Op, walk, walk_ops
 from htp_tile.normal.types import INDEX, TileType
 from htp_tile.normal.values import Callee, Operand, Value, canonical, leaves, names_in
+
+_HOISTED = ("op.load", "op.wrap_index")
 
 
 def flag(value: Any, name: str) -> bool:
@@ -168,7 +170,8 @@ def _combiner(function: Any, dtypes: list[DType], as_tuple: bool) -> tuple[Calle
             break
         roll_back()
         dtypes = wider
-    block, own = tidy(body, names_in(results)), [*sides[0], *sides[1]]
+    own = [*sides[0], *sides[1]]
+    block = _hoisted(tidy(body, names_in(results)), {each.name for each in own})
     if any(
         not isinstance(op.args[at].type, TileType) and not op.name.endswith(".set")
         for op in walk_ops(block)
@@ -182,6 +185,19 @@ def _combiner(function: Any, dtypes: list[DType], as_tuple: bool) -> tuple[Calle
     return tracer.functions[-1].callee, canonical(captured), dtypes
 
 
+def _hoisted(block: Block, varying: set[str]) -> Block:
+    """Compute once, outside, what does not depend on the elements, so that mostly scalars are captured."""
+    kept = []
+    for statement in block:
+        is_plain = isinstance(statement, Op) and (statement.intrinsic.effects.pure or statement.name in _HOISTED)
+        if is_plain and varying.isdisjoint(statement.uses):
+            current().builder.statements.append(statement)
+        else:
+            kept.append(statement)
+            varying.update(defined_names(statement))
+    return tuple(kept)
+
+
 def _scalar(hint: str, dtype: DType) -> Value:
     tracer = current()
     value = Value(tracer.names.fresh(hint), TileType(dtype))
@@ -190,7 +206,7 @@ def _scalar(hint: str, dtype: DType) -> Value:
     return value
 
 
-def _captured(block: Any, results: Any, own: set[str]) -> list[Value]:
+def _captured(block: Block, results: Any, own: set[str]) -> list[Value]:
     """What a function uses from outside, with the sizes of those values first."""
     mentions = [*leaves(tuple(results))]
     for statement in walk(block):

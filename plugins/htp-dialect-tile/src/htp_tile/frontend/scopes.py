@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 import htp
+import htp_tile as tl
 from htp_tile import symbolic
 from htp_tile.annotations import DTypeVar
 from htp_tile.frontend import integers
@@ -118,11 +119,7 @@ def look_up(name: str, frame: Frame, guards: Guards) -> Any:
         return resolved(function.__globals__[name], frame.bindings)
     if hasattr(builtins, name):
         return getattr(builtins, name)
-    if name in frame.bindings:  # under postponed annotations, Python may keep no closure for a dim
-        return frame.bindings[name]
-    from htp_tile import __all__ as language
-
-    hint = f"did you mean `tl.{name}`?" if name in language else htp.did_you_mean(name, frame.inner.visible_names())
+    hint = f"did you mean `tl.{name}`?" if name in tl.__all__ else htp.did_you_mean(name, frame.inner.visible_names())
     raise error("tile.unknown-name", f"`{name}` is not defined", hint or "define it, or import it")
 
 

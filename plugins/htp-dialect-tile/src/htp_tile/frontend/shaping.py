@@ -278,7 +278,7 @@ def triangle(value: Any, k: Any, lower: bool) -> Tile:
 def bitcast(value: Any, written: Any) -> Tile:
     """Between widths the last axis changes its length, with the low bytes first."""
     x, dtype = lift(value), dtype_of(written)
-    x = typed(x, x.dtype)
+    x = typed(x, x.dtype if dtype.bits == 64 else None)
     if dtype is bool_:
         raise error("tile.bad-operand", "not every byte is a bool", "compare instead: `x != 0`")
     x = astype(x, u8) if x.dtype is bool_ else astype(x, x.dtype)  # a narrow float's extra precision must go

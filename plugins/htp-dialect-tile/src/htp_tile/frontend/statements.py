@@ -24,9 +24,10 @@ from htp_tile.frontend.liveness import assigned, item_assigned, own_nodes
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.scopes import Scope
 from htp_tile.frontend.tracer import Poisoned, emit, error
-from htp_tile.frontend.values import RunTime, Tensor, Text, Tile, describe, holds_run_time, not_constant
+from htp_tile.frontend.values import Span, Tensor, Text, Tile, describe, holds_run_time, not_constant
 from htp_tile.normal.values import Operand
 
+_RESULTS = (ast.Return, ast.Yield, ast.YieldFrom)
 # What running a statement gives: False if control never goes on, or statements to run in its place.
 Outcome = bool | list[ast.stmt] | None
 
@@ -76,7 +77,7 @@ class Statements(Calls):
             frame.scope.variables = variables | dict.fromkeys(assigned(node), POISON)
             frame.scope.assignments.update(assigned(node))
             del frame.loops[loops:]
-            if not frame.failed and any(isinstance(each, ast.Return) for each in own_nodes(node)):
+            if not frame.failed and any(isinstance(each, _RESULTS) for each in own_nodes(node)):
                 frame.failed = True
                 self.tracer.undo.append(lambda: setattr(frame, "failed", False))
             return not isinstance(node, ast.Return | ast.Break | ast.Continue | ast.Raise)
@@ -197,7 +198,7 @@ class Statements(Calls):
 
     def _unpacked(self, targets: list[ast.expr], value: Any) -> list[Any]:
         star = next((at for at, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
-        is_single = isinstance(value, int | float) or (isinstance(value, RunTime) and not getattr(value, "ndim", 0))
+        is_single = isinstance(value, int | float | Span) or (isinstance(value, Tile | Tensor) and not value.ndim)
         items = [] if is_single or value is None else self.items(value)
         if star is None and len(items) == len(targets):
             return items
@@ -275,14 +276,14 @@ class Statements(Calls):
     def run_Continue(self, node: ast.Continue) -> bool:
         return self.leave(self.frame.loops[-1].continued, self.frame.scope.variables)
 
-    def run_Assert(self, node: ast.Assert) -> None:
+    def run_Assert(self, node: ast.Assert) -> bool:
         condition = self.test(node.test)
         if condition is True:
-            return
+            return True
         text = f"the assertion `{ast.unparse(node.test)}` failed"
         if node.msg is None or isinstance(node.msg, ast.Constant) or condition is False:
             self._fail_unless(condition, "assertion-failed", text, node.msg and self.evaluate(node.msg))
-            return
+            return condition is not False
         failing = emit("invert", condition)
         variables = self.frame.scope.variables
         self.frame.scope.variables = dict(variables)
@@ -290,6 +291,7 @@ class Statements(Calls):
             self._fail_unless(False, "assertion-failed", text, self.evaluate(node.msg))
         self.frame.scope.variables = variables
         self.builder.branch(failing, tuple(block))
+        return True
 
     def run_Raise(self, node: ast.Raise) -> bool:
         if node.exc is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -13,13 +14,23 @@ from htp_tile.normal.statements import Block, If, Loop, Op, Statement, walk
 
 def tidy(statements: Iterable[Any], kept: Iterable[str] = ()) -> Block:
     """Fill the holes, and drop the variables and the pure statements that nothing reads."""
-    block, kept = filled(statements), set(kept)
-    while True:
-        everything = list(walk(block))
-        used = kept.union(*map(_reads, everything))
-        if not any(_is_idle(each, used) for each in everything):
-            return block
-        block = rewritten(block, lambda each, used=used: None if _is_idle(each, used) else each)  # type: ignore[misc]
+    block = filled(statements)
+    everything = list(walk(block))
+    uses = Counter([*kept, *(name for each in everything for name in _reads(each))])
+    idle: set[Statement] = set()
+    count = -1
+    while count != len(idle):
+        count = len(idle)
+        for statement in reversed(everything):
+            if statement not in idle and _is_idle(statement, uses, idle):
+                idle.add(statement)
+                uses.subtract(_reads(statement))
+    return _without(block, idle) if idle else block
+
+
+def _without(block: Block, idle: set[Statement]) -> Block:
+    ids = {statement.id for statement in idle}
+    return rewritten(block, lambda statement: None if statement.id in ids else statement)
 
 
 def filled(statements: Iterable[Any]) -> Block:
@@ -51,10 +62,10 @@ def _reads(statement: Statement) -> list[str]:
     return statement.uses[1:] if is_set else used_names(statement)
 
 
-def _is_idle(statement: Statement, used: set[str]) -> bool:
+def _is_idle(statement: Statement, uses: Counter[str], idle: set[Statement]) -> bool:
     if not isinstance(statement, Op):
-        return isinstance(statement, If) and not statement.then and not statement.otherwise
+        return isinstance(statement, If) and idle.issuperset((*statement.then, *statement.otherwise))
     if statement.name == "op.set":
-        return statement.args[0].name not in used
+        return not uses[statement.args[0].name]
     is_harmless = statement.intrinsic.effects.pure or statement.name in ("op.get", "op.variable")
-    return is_harmless and bool(statement.results) and not any(each.name in used for each in statement.results)
+    return is_harmless and bool(statement.results) and not any(uses[each.name] for each in statement.results)

@@ -230,3 +230,7 @@ def not_constant(value: object, what: str = "this") -> htp.Error:
         f"{what} must be known at compile time, but depends on {describe(value)}",
         "use a literal, a `tl.Const` parameter, or a dim fixed by `specialize`",
     )
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(text.split())
