@@ -83,7 +83,7 @@ def check(program, target, folder, simulate=False):
 def script(program, verdict, target, simulate=False):
     """A file that needs only HTP to fail in the same way: the kernel, the comparison and the data."""
     data = [] if verdict.kind.startswith("model") else list(cases(program))
-    packed = "\n".join(textwrap.wrap(base64.b64encode(zlib.compress(pickle.dumps(data))).decode(), 116))
+    packed = base64.encodebytes(zlib.compress(pickle.dumps(data))).decode()
     report = textwrap.indent(f"{program!r}: {verdict.kind}\n{verdict.details}", "# ", lambda line: True)
     return f'''{report}
 import base64, pickle, zlib
@@ -101,8 +101,7 @@ def main():
 
 
 CASES = """
-{packed}
-"""
+{packed}"""
 
 if __name__ == "__main__":
     main()

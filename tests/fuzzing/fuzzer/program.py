@@ -41,16 +41,17 @@ def make_inputs(program, number):
     rng = np.random.default_rng([program.seed, number])
     sizes = {name: _size(rng, *limits, large=number == 0) for name, limits in program.ranges.items()}
     special_share = (0, 0.2, 0.01, 0.05)[number % 4]
+    scalars = {"count": int(rng.integers(-9, 40)), "scale": int(rng.integers(-8, 9)) / 4, "flag": bool(rng.integers(2))}
+    scalars["fault"] = int(rng.choice([-1000, 1000, 2**40])) if number == 3 else 0
     arguments = {}
     for tensor in program.tensors:
         if not tensor.returned:
+            rng = np.random.default_rng([program.seed, number, *tensor.name.encode()])  # shrinking drops the others
             shape = tuple(sizes[dim] if dim in sizes else int(dim) for dim in tensor.dims)
             layouts = LAYOUTS if tensor.written else (*LAYOUTS, "broadcast")
             layout = str(rng.choice(layouts)) if number % 2 and shape else "rows"
             arguments[tensor.name] = _values(rng, tensor, shape, special_share), layout
-    arguments["count"], arguments["scale"] = int(rng.integers(-9, 40)), int(rng.integers(-8, 9)) / 4
-    arguments["flag"], arguments["fault"] = bool(rng.integers(2)), int(rng.choice([-1000, 1000, 2**40])) * (number == 3)
-    return sizes, arguments
+    return sizes, arguments | scalars
 
 
 def _size(rng, least, most, large):

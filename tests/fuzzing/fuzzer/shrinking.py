@@ -7,7 +7,7 @@ from dataclasses import replace
 
 
 def shrink(program, verdict, check, seconds):
-    """The shortest program found in that time, and its verdict. Parameters stay, so that the inputs do too."""
+    """The shortest program found in that time, and its verdict."""
     deadline, position = time.monotonic() + seconds, 0
     if named := re.match(r"([yh]\d+)\[", verdict.details):  # most often, no other output matters
         others = re.compile(rf"(tl\.\w+\()?(?!{named[1]}\b)[yh]\d+[\[,]")
@@ -20,7 +20,18 @@ def shrink(program, verdict, check, seconds):
             program, verdict = candidate, found
         else:
             position += 1
-    return program, verdict
+    candidate = _without_unused_parameters(program)
+    return (candidate, found) if (found := check(candidate)).kind == verdict.kind else (program, verdict)
+
+
+def _without_unused_parameters(program):
+    kept = [each for each in program.tensors if len(re.findall(rf"\b{each.name}\b", program.source)) > 1]
+    for dim in program.ranges:  # some parameter must still bind it
+        binders = [each for each in program.tensors if dim in each.dims and not each.returned]
+        kept += [] if set(binders) & set(kept) else binders[:1]
+    dropped = tuple(f"    {each.name}: " for each in program.tensors if each not in kept)
+    source = "".join(line for line in program.source.splitlines(keepends=True) if not line.startswith(dropped))
+    return replace(program, source=source, tensors=tuple(each for each in program.tensors if each in kept))
 
 
 def _statements(program):
