@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import htp_tile as tl
@@ -64,7 +64,7 @@ def check(target, functions):
 
 
 def test_random_programs(target):
-    @settings(max_examples=40 if target == "numpy" else 4)
+    @settings(max_examples=40 if target == "numpy" else 4, suppress_health_check=[HealthCheck.too_slow])
     @given(st.lists(blocks(), min_size=3, max_size=3))
     def run(programs):
         check(target, [defined(lines) for lines in programs])

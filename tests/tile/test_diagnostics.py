@@ -21,7 +21,7 @@ import numpy as np
 import htp_tile as tl
 
 M, N, UNUSED = tl.dims("M N UNUSED")
-SHARED = []
+SHARED, BYTES = [], bytearray(1)
 
 def forever(n):
     return 0 if n == 0 else forever(n - 1) + forever(n - 2)
@@ -106,6 +106,8 @@ def compiled(tmp_path):
         ("x[0] = math.sqrt(-1)", "constant-failed", "ValueError"),
         ("assert x.ndim == 2, 'a matrix'", "assertion-failed", "a matrix"),
         ("raise TypeError(f'not {x.dtype}')", "raised", "not f32"),
+        ("x[0] = BYTES[0]", "refused-syntax", "bytearray"),
+        ("def items():\n yield 1\nfor v in items():\n pass", "refused-syntax", "`yield`"),
         ("SHARED.append(1)", "mutation", "outside the kernel"),
         ("v = []\nfor k in range(n):\n v.append(k)", "mutation", "run-time loop"),
         ("v = w = [0]\nfor k in range(n):\n v[0] += k", "mutation", "run-time loop"),

@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import htp
 import htp_tile as tl
 
 M, N = tl.dims("M N")
@@ -245,3 +246,13 @@ def test_integers_wrap_alike_when_constant(target):
         h = np.int64(3) * 6364136223846793005 + 1442695040888963407
         want = (h * h * (0x9E3779B97F4A7C15 - 2**64) >> 7) // 3
     assert both.on(target)(np.zeros(3, np.float32), 3, 3) == (want, want, want)
+
+
+@pytest.mark.parametrize("dtype, fast", [(tl.f32, 1), (tl.bf16, 2)])
+def test_functions_are_fast_when_asked_or_when_all_outputs_are_narrow(dtype, fast):
+    @tl.kernel
+    def kernel(x: tl.Tensor[tl.f32, N], y: tl.Tensor[dtype, N]):
+        y[:] = tl.exp(x[:]) + tl.sin(x[:], precision="fast") + tl.cos(x[:], precision="exact") + math.exp(N)
+
+    (snapshot,) = (htp.compile(kernel, "numpy").path / "ir").glob("00*.py")
+    assert snapshot.read_text().count("precision='fast')") == fast

@@ -90,6 +90,9 @@ class _Races:
 
     def _collide(self, write: _Access, other: _Access) -> bool:
         axis = self.axis
+        own = symbol(axis.index), symbol(axis.size) if axis.size else 1, 1
+        if (own, own) in zip(write.region.ranges, other.region.ranges, strict=True):  # the usual case needs no proof
+            return False
         following = {axis.index: symbol(axis.index) + (symbol(axis.size) if axis.size else axis.step or 1)}
         if axis.size:
             self.facts.define(f"{axis.size}'", (1,))
