@@ -27,6 +27,7 @@ class Collectives(Expressions):
             self.scan: 1.5,
             self.sort: 0.6,
             self.product: 2.5,
+            self.product_and_addend: 1,
             self.gather: 1,
             self.filled_load: 1,
             self.transpose: 1.5,
@@ -101,6 +102,13 @@ class Collectives(Expressions):
         b = convert(b, a.dtype) if self.chance(0.6) or is_float(a.dtype) != is_float(b.dtype) else compatible(a, b)
         a, b = small(a), small(b)
         return bounded(f"({a} @ {b})", summed(promote(a.dtype, b.dtype)), a.magnitude * b.magnitude * axis.most)
+
+    def product_and_addend(self, shape, depth):
+        if not (product := self.product(shape, depth - 1)):
+            return None
+        addend = small(convert(self.expr(shape, 0), product.dtype))
+        text = self.pick(f"({addend} + {product})", f"({product} + {addend})")
+        return bounded(text, product.dtype, product.magnitude + addend.magnitude)
 
     def gather(self, shape, depth):
         table, at = self.table, self.rng.randrange(len(shape) or 1)

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 from hypothesis import strategies
 
-from fuzzer.program import Program
-from fuzzer.scope import Axis, Variable, as_tuple, bounded, joined, sizes
+from fuzzer.program import SMALL, Program
+from fuzzer.scope import Axis, Variable, as_tuple, bounded, convert, joined, sizes, small
 from fuzzer.statements import Statements
 
 TRIP_LIMIT = 60  # the numpy target runs each iteration in Python
@@ -66,9 +66,10 @@ class Kernel(Statements):
             self.scatter: 0.5,
             self.search: 0.3,
             self.update_counter: 0.7,
-            self.accumulate: 1.2,
+            self.accumulate: 2,
             self.risk_once: self.risks * 3,
             self.leave: 2 * self.scope.can_break,
+            self.return_early: 0.5 * (self.scope.depth > 0 and not self.scope.region),
             self.parallel_loop: nests * (1.5 if self.scope.depth else 6),
             self.tiles_loop: nests * 1.5,
             self.counted_loop: nests * 2,
@@ -171,10 +172,17 @@ class Kernel(Statements):
         self.scope = scope
         share = self.partial_sum(shape, axis, whole.most)
         self.scope = outer
-        self.line(f"{name} = tl.full({sizes(shape)}, {self.pick(0, 0, 1)}, tl.{share.dtype})")
+        in_memory = all(owner in shape for owner in outer.owners if isinstance(owner, Axis)) and self.chance(0.3)
+        if in_memory:
+            tensor, subscripts, _ = self.output(shape, share.dtype, is_small=True, stem="h")
+            name = f"{tensor.name}[{joined(subscripts) or '()'}]"
+        elif self.chance(0.3):
+            self.line(f"{name} = {small(convert(self.expr(shape, 0), share.dtype))}")
+        else:
+            self.line(f"{name} = tl.full({sizes(shape)}, {self.pick(0, 0, 1)}, tl.{share.dtype})")
         with self.inside(f"for {axis.span} in {self.tiles(whole, size)}:", scope):
             self.line(self.pick(f"{name} += {share}", f"{name} = {share} + {name}"))
-        total = bounded(name, share.dtype, share.magnitude * -(-whole.most // axis.most) + 1)
+        total = bounded(name, share.dtype, share.magnitude * -(-whole.most // axis.most) + SMALL)
         self.scope.variables.append(Variable(total, shape, None))
 
     def counted_loop(self):
@@ -199,6 +207,10 @@ class Kernel(Statements):
     def leave(self):
         with self.inside(f"if {self.condition()}:", self.scope.inner()):
             self.line(self.pick("break", "continue"))
+
+    def return_early(self):
+        with self.inside(f"if count == {self.integer()} or scale < -1 and flag:", self.scope.inner()):
+            self.line("return")
 
     def search(self):
         if axis := self.scope.trips < 10 and self.extra_axis(()):
@@ -229,7 +241,8 @@ class Kernel(Statements):
         body = [f"    {t.name} = tl.empty({as_tuple(t.dims)}, tl.{t.dtype}, fill=0)" for t in returned] + self.lines
         result = ""
         if returned:
-            body.append(f"    return {joined(each.name for each in returned)}")
+            names = joined(each.name for each in returned)
+            body = [f"{line} {names}" if line.strip() == "return" else line for line in [*body, "    return"]]
             types = joined(map(annotation, returned))
             result = f" -> {types}" if len(returned) == 1 else f" -> tuple[{types}]"
         parameters = [f"    {each.name}: {annotation(each)}," for each in self.tensors if not each.returned]

@@ -63,15 +63,18 @@ class Statements(Collectives):
         self.line(f"{old} = {conformed(self.expr(shape, self.depth()), old)}")
         self.scope.variables = everything
 
-    def output(self, shape, dtype, is_small=False, tolerance=0.0):
-        """A new tensor, the subscripts of the part that only this iteration touches, and that part's shape."""
+    def output(self, shape, dtype, is_small=False, tolerance=0.0, stem="y"):
+        """A new tensor, the subscripts of the part that only this iteration touches, and that part's shape.
+
+        Later statements may read a "y", so `is_small` must stay true of it. An "h" is only compared.
+        """
         parts = list(shape)
         for owner in self.scope.owners:
             if owner not in parts:
                 parts.insert(self.rng.randint(0, len(parts)), owner)
         dims = [part.dim if isinstance(part, Axis) else part[1] for part in parts]
         options = {"written": True, "returned": self.chance(0.25), "tolerance": tolerance}
-        tensor = self.declare("y", dtype, dims, is_small, **options)
+        tensor = self.declare(stem, dtype, dims, is_small, **options)
         subscripts = [self.pick(*part.subscripts) if isinstance(part, Axis) else part[0] for part in parts]
         return tensor, subscripts, tuple(part for part in parts if isinstance(part, Axis))
 
