@@ -4,11 +4,12 @@ import ast
 import math
 from pathlib import Path
 
-import htp
-import htp_tile as tl
 import ml_dtypes
 import numpy as np
 import pytest
+
+import htp
+import htp_tile as tl
 from htp.cli import load_program, load_programs
 from htp_tile import normal
 

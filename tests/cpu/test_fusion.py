@@ -1,9 +1,10 @@
 """Tiles are computed late, in place and more than once, and none of that may show."""
 
-import htp
-import htp_tile as tl
 import numpy as np
 import pytest
+
+import htp
+import htp_tile as tl
 
 M, N = tl.dims("M N")
 Matrix, Vector = tl.Tensor[tl.f32, M, N], tl.Tensor[tl.f32, N]
@@ -111,3 +112,48 @@ def test_a_tile_too_large_for_memory_is_an_error(n):
     with pytest.raises(htp.Error) as caught:
         enormous.on("cpu")(n, np.zeros(1, np.float32))
     assert caught.value.code == "run.out-of-memory"
+
+
+@tl.kernel
+def reshaped(x: Matrix, y: tl.Tensor[tl.f32, M * N]):
+    y[:] = x[:, :].reshape((M * N,))[::-1]
+
+
+def test_a_loaded_tile_reshapes_whatever_the_strides(target):
+    x, y = np.asfortranarray(whole_numbers(2, 3)), np.zeros(6, np.float32)
+    reshaped.on(target)(x, y)
+    assert np.array_equal(y, x.ravel()[::-1])
+
+
+@tl.kernel
+def looked_up(table: tl.Tensor[tl.i64, N], ids: tl.Tensor[tl.i64, M], out: tl.Tensor[tl.i64, 2, M]):
+    tile = table[:] * 1
+    out[0, :] = tl.scan(lambda a, b: tile[(a + b) % N], ids[:], 0)
+    out[1, :] = tl.scan(lambda a, b: table[(a + b) % N], ids[:], 0)
+
+
+def test_a_scan_may_index_what_its_function_closes_over(target):
+    ids, out = np.array([3, 4, 1, 2, 2]), np.zeros((2, 5), np.int64)
+    looked_up.on(target)(np.arange(5), ids, out)
+    assert np.array_equal(out, [ids.cumsum() % 5] * 2)
+
+
+@tl.kernel
+def blurred(x: Matrix, y: Matrix, reach: int):
+    for m, n in tl.parallel(M, N, size=(None, 50)):
+        acc = y[m, n]
+        for _ in range(M):
+            acc = acc * 2 + tl.load(x, (m - 1, n - 3), fill=1)
+        for j in range(3):
+            acc += tl.load(x, (m, n + j * reach), fill=0)
+        y[m, n] = acc
+
+
+@pytest.mark.parametrize("reach", [-200, -1, 1, 37])
+@pytest.mark.parametrize("n", [2, 48, 131])
+def test_filled_loads_at_both_ends_of_a_row(target, n, reach):
+    x, y = whole_numbers(2, 3, n)
+    behind, padded = np.pad(x, [(1, 0), (3, 0)], constant_values=1)[:3, :n], np.pad(x, [(0, 0), (400, 400)])
+    want = 8 * y + 7 * behind + sum(padded[:, 400 + j * reach :][:, :n] for j in range(3))
+    blurred.on(target)(x, y, reach)
+    assert np.array_equal(y, want)

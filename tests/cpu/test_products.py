@@ -3,11 +3,12 @@
 import ctypes
 import mmap
 
-import htp_tile as tl
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import htp_tile as tl
 
 M, N, K = tl.dims("M N K")
 T, U = tl.dtype_var("T"), tl.dtype_var("U")

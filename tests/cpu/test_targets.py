@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import htp
-import htp_tile as tl
 import ml_dtypes
 import numpy as np
 import pytest
+
+import htp
+import htp_tile as tl
 from htp.cli import load_program
 from htp_cpu import hardware
 from htp_cpu.backend import target_for

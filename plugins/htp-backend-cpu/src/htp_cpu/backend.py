@@ -23,6 +23,7 @@ class CpuBackend(htp.Backend):
             htp.Slot("slot.tiles"),  # tiles as the user wrote them, sizes still open
             Expand(LOWERING, elementwise=False, name="expand-tiles"),
             "simplify",
+            "unroll",
             "merge-parallel",  # before sizes are chosen, which go by the number of iterations
             "fuse-addends",
             "whole-depth",  # looks for what fuse-addends makes

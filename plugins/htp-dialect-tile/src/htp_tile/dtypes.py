@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import htp
 import ml_dtypes
 import numpy as np
+
+import htp
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import htp
 from htp_tile.dtypes import DType
+from htp_tile.symbolic import Index
 
 
 @dataclass(frozen=True)
@@ -56,4 +57,11 @@ class Blocking:
 
 
 # With no more rows than this, packing the other matrix costs more than it saves.
-SKINNY = 3
+SKINNY = 4
+SHORT = 32  # and with no more than this, it takes as long as the arithmetic
+_FEW = 4
+
+
+def is_too_short(extent: Index) -> bool:
+    """Whether an axis is not worth the lanes of a vector."""
+    return isinstance(extent, int) and extent <= _FEW

@@ -5,6 +5,7 @@ import htp
 _PASSES = {
     "simplify": ("simplify:Simplify", "Folds constants, shares common work and drops dead code."),
     "hoist": ("loops:Hoist", "Moves unchanging work out of sequential loops."),
+    "unroll": ("loops:Unroll", "Writes out short loops of elementwise work."),
     "merge-parallel": ("loops:MergeParallel", "Makes one loop of nested parallel loops."),
     "fuse-addends": ("contractions:FuseAddends", "Lets a matrix product accumulate in place."),
     "whole-depth": ("contractions:WholeDepth", "Leaves the blocking of a product's depth to the product."),

@@ -13,6 +13,7 @@ from htp_tile.normal.values import Value, leaves
 _STORE_COST = 4
 _MANY = 16
 _REINDEXING = ("op.slice", "op.transpose", "op.broadcast")
+_FORMULAS = (*_REINDEXING, "op.arange", "op.add", "op.sub", "op.lt", "op.le", "op.gt", "op.ge", "op.and_")
 _SOURCES = ("op.load", "op.get", "op.full", "op.arange", "op.gather")
 _READS_MEMORY_AT = {"op.matmul": (0, 1), "op.gather": (0,)}
 
@@ -37,20 +38,27 @@ class StoragePlan:
         self._consumers: dict[str, set[Hashable]] = {}
         ops = list(walk_ops(function.body))
         self._costs: dict[str, int] = {}
+        formulas: set[str] = set()  # made of positions alone: a vector loop can often work them out ahead
         for op in filter(is_fusible, ops):
-            own = 0 if op.name in ("op.load", "op.arange") else op.intrinsic.cost
+            if op.name in _FORMULAS and all(each.name in formulas for each in leaves(op.args) if is_tile(each)):
+                formulas.add(op.result.name)
+            own = 0 if op.name == "op.load" or op.result.name in formulas else op.intrinsic.cost
             self._costs[op.result.name] = own + sum(map(self._private_cost, set(leaves(op.args))))
         for op in reversed(ops):
             if is_fusible(op):
                 self._decide(op)
-            else:
+            elif len(op.results) != 1 or not self.goes_to_memory(op):
                 self.stored.update(result.name for result in op.results if is_tile(result))
 
-    def only_user(self, op: Op) -> Op | None:
-        """The one intrinsic that uses this one's result, if it is in the same block."""
-        return self.first_user(op) if len(self.def_use.users[op.result.name]) == 1 else None
+    def goes_to_memory(self, op: Op) -> bool:
+        """Whether its result's only use is to be stored or assigned, in the same block."""
+        first = self.first_user(op)
+        return (
+            first is not None and first.name in ("op.store", "op.set") and len(self.def_use.users[op.result.name]) == 1
+        )
 
     def first_user(self, op: Op) -> Op | None:
+        """The first intrinsic that uses its result, if that is in the same block."""
         first = next(iter(self.def_use.users[op.result.name]), None)
         is_beside = isinstance(first, Op) and self.def_use.parents[first] is self.def_use.parents[op]
         return first if is_beside and isinstance(first, Op) else None

@@ -13,7 +13,7 @@ from enum import Enum, auto
 import htp
 from htp_passes.base import FunctionPass
 from htp_passes.estimates import Estimates
-from htp_passes.machine import SKINNY, Simd
+from htp_passes.machine import SHORT, Simd, is_too_short
 from htp_passes.storage import StoragePlan, is_tile
 from htp_tile.dtypes import f32, i64
 from htp_tile.normal.builder import Names
@@ -23,7 +23,8 @@ from htp_tile.normal.values import Value
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, names, product, round_up
 
 _STREAM = 16384  # elements of a tile that is read once: only the grain of parallel work depends on it
-_SQUARE = 64
+_SQUARE = 256
+_LEAST_RUN = 64
 _MOST_ROWS = 1024
 
 
@@ -35,6 +36,7 @@ class Role(Enum):
     INNER = auto()  # the axis along which elements are neighbours
     CROSSED = auto()  # inner in some tiles and outer in others
     ROWS = auto()  # of a product's result
+    BATCH = auto()  # of a product
     OUTER = auto()
 
 
@@ -66,7 +68,9 @@ def _role(loop: Loop, axis: Axis) -> Role:
         return Role.ROWS
     if any(_mentions(op.args[0].shape[-1], axis) for op in matrices):
         return Role.DEPTH
-    shapes = [[extent for extent in each.shape if extent != 1] for each in _tiles(loop, axis)]
+    if any(_mentions(extent, axis) for op in matrices for extent in op.result.shape[:-2]):
+        return Role.BATCH
+    shapes = [[extent for extent in each.shape if not is_too_short(extent)] for each in _tiles(loop, axis)]
     rank = max(map(len, shapes), default=0)
     is_inner = {_mentions(shape[-1], axis) for shape in shapes if len(shape) == rank}
     return Role.CROSSED if len(is_inner) == 2 else Role.INNER if True in is_inner else Role.OUTER
@@ -85,7 +89,7 @@ class _Chooser(Rewriter):
         threads: Index = self._machine.cores if loop.parallel else 1  # those still without work
         for axis in (axis for axis in axes if axis.step is not None and loop.parallel):
             threads = cdiv(threads, maximum(cdiv(axis.stop - axis.start, axis.step or 1), 1))
-        for axis in sorted(roles, key=lambda axis: roles[axis].value):
+        for axis in sorted(roles, key=lambda axis: (roles[axis].value, -axes.index(axis))):
             others = {role: other for other, role in roles.items() if other is not axis}
             size = self._size(loop, axis, roles[axis], others, Estimates(loop, chosen), self._named(threads, "threads"))
             chosen[axis.size or ""] = size = self._named(size, f"{axis.index}_step")
@@ -118,13 +122,17 @@ class _Chooser(Rewriter):
         if role is Role.COLUMNS and loop.parallel:
             rows = max((op.result.shape[-2] for op in walk_ops(loop.body) if op.name == "op.matmul"), key=str)
             whole = others[Role.ROWS].stop - others[Role.ROWS].start if Role.ROWS in others else estimates.size(rows)
-            # A skinny product packs nothing, and streams best through long rows.
-            most = usual + _STREAM * minimum(maximum(SKINNY + 1 - whole, 0), 1)
-            return self._even(extent, most, minimum(threads, 8), _SQUARE, self._blocking.columns)
+            # A product with few rows is bound by memory, which streams best in long runs.
+            most = usual + _STREAM * minimum(maximum(SHORT + 1 - whole, 0), 1)
+            return self._even(extent, most, minimum(threads, 8), _LEAST_RUN, self._blocking.columns)
         if role is Role.INNER:
             stored = [each for each in tiles if each.name in self._plan.stored]
-            most = minimum(maximum(self._machine.l2 // 8 // _breadth(stored, axis, estimates), _SQUARE), usual)
-            return self._even(extent, most, 1 if Role.OUTER in others else threads, _SQUARE, _SQUARE)
+            most = minimum(maximum(self._machine.l2 // 8 // _breadth(stored, axis, estimates), _LEAST_RUN), usual)
+            return self._even(extent, most, 1 if Role.OUTER in others else threads, _LEAST_RUN, _LEAST_RUN)
+        if role is Role.BATCH:  # products that share a right matrix become one, of all their rows
+            results = [op.result for op in walk_ops(loop.body) if op.name == "op.matmul"]
+            most = maximum(self._machine.l2 // 16 // _breadth(results, axis, estimates), 1)
+            return self._even(extent, most, threads, 1, 1)
         if role is Role.OUTER:
             room = self._machine.l1 // 16 if self._is_reused(loop, axis) else _STREAM
             most = maximum(room // _breadth(tiles, axis, estimates), 1)
@@ -137,7 +145,7 @@ class _Chooser(Rewriter):
         inner = [each for each in walk(loop.body) if isinstance(each, Loop)]
         if any(_role(each, axis) is Role.COLUMNS for each in inner for axis in each.axes if axis.size):
             # Products are made and consumed block by block, so a block should stay in the cache.
-            most = max(self._machine.l2 // 4 // (4 * self._blocking.width), _SQUARE)
+            most = max(self._machine.l2 // 4 // (4 * self._blocking.width), _LEAST_RUN)
             own = {name for axis in loop.axes for name in (axis.index, axis.size)}
             if any(own.intersection(each.uses) for each in inner):  # a triangle, whose diagonal blocks are half waste
                 most = minimum(maximum(extent // 10, 8 * self._blocking.rows), most)

@@ -71,7 +71,7 @@ def _scratch(text: Text, op: Op, shape: Shape, *, slot: int, dtype: DType) -> Ss
 
 @HANDLERS.add("op.variable")
 def _variable(text: Text, op: Op, shape: Shape, *, dtype: DType, tensor: bool = False) -> Ssa:
-    return text.stack(max(lanes_of(op.result.type) * dtype.itemsize, 8), zeroed=not shape)
+    return text.cell(POINTER if tensor else spell_type(dtype, lanes_of(op.result.type)))
 
 
 @HANDLERS.add("op.get")
@@ -177,16 +177,19 @@ class _Partial:
             operands = f"{value}, {self.address}, {self.mask}"
             text.line(f"llvm.intr.masked.store {operands} {{alignment = {alignment} : i32}} : {types}")
 
-        def one_by_one() -> None:
-            text.call(self._lane_loop(reads=False), [self.address, self.step, self.bits, value])
+        def one_by_one() -> object:
+            return text.call(self._lane_loop(reads=False), [self.address, self.step, self.bits, value])
 
-        if self.has_masks:
-            text.either(self.is_unit, "", masked, one_by_one)
-        else:
-            text.either(self._is_whole(), "", lambda: text.store(value, self.address, alignment), one_by_one)
+        def some() -> object:
+            return text.either(self.is_unit, "", masked, one_by_one) if self.has_masks else one_by_one()
+
+        if "avx512bw" in text.module.cpu.features:
+            some()
+        else:  # AVX2's masked stores are slow on some cores
+            text.either(self._is_whole(), "", lambda: text.store(value, self.address, alignment), some)
 
     def _lane_loop(self, reads: bool) -> str:
-        """The name of a function that moves the lanes whose bits are set, through the stack."""
+        """The name of a function that moves the lanes whose bits are set."""
         element, size, functions = spell_type(self.dtype), self.dtype.itemsize, self.text.module.functions
         name = f"{'read' if reads else 'write'}_lanes.{self.lanes}x{element}"
         if name in functions:
@@ -194,16 +197,34 @@ class _Partial:
         text = Text(self.text.module)
         parameters = [text.fresh(each) for each in (POINTER, "i64", "i64", *([] if reads else [self.type]))]
         (address, step, bits), place = parameters[:3], text.stack(max(self.lanes * size, 8))
-        text.store(text.constant(0, self.dtype, self.lanes) if reads else parameters[3], place)
-        lane, zero, one = text.fresh("i64"), text.constant(0), text.constant(1)
-        stop = text.op("arith.subi", text.constant(64), text.op("math.ctlz", bits))
-        with text.region(f"scf.for {lane} = {zero} to {stop} step {one} : i64 {{"):
-            is_set = text.convert("arith.trunci", text.op("arith.shrui", bits, lane), "i1")
-            with text.region(f"scf.if {is_set} {{"):
-                far = text.address(address, text.op("arith.muli", lane, step), element)
-                near = text.address(place, lane, element)
-                text.store(text.load(far if reads else near, element, size), near if reads else far, size)
-        functions[name] = text.function(name, parameters, [text.load(place, self.type)] if reads else [], "cold")
+        result_type = self.type if reads else ""
+
+        def every_lane() -> Ssa | None:
+            places = [
+                text.address(address, text.op("arith.muli", step, text.constant(at)), element)
+                for at in range(self.lanes)
+            ]
+            if reads:
+                scalars = ", ".join(str(text.load(each, element, size)) for each in places)
+                return text.emit(f"vector.from_elements {scalars} : {self.type}", self.type)
+            for at, each in enumerate(places):
+                text.store(extract(text, parameters[3], at), each, size)
+            return None
+
+        def some_lanes() -> Ssa | None:
+            text.store(text.constant(0, self.dtype, self.lanes) if reads else parameters[3], place)
+            lane, zero, one = text.fresh("i64"), text.constant(0), text.constant(1)
+            stop = text.op("arith.subi", text.constant(64), text.op("math.ctlz", bits))
+            with text.region(f"scf.for {lane} = {zero} to {stop} step {one} : i64 {{"):
+                is_set = text.convert("arith.trunci", text.op("arith.shrui", bits, lane), "i1")
+                with text.region(f"scf.if {is_set} {{"):
+                    far = text.address(address, text.op("arith.muli", lane, step), element)
+                    near = text.address(place, lane, element)
+                    text.store(text.load(far if reads else near, element, size), near if reads else far, size)
+            return text.load(place, self.type) if reads else None
+
+        result = text.either(all_lanes(text, bits, self.lanes), result_type, every_lane, some_lanes)
+        functions[name] = text.function(name, parameters, [result] if reads else [], "cold")
         return name
 
 

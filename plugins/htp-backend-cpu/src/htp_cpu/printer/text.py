@@ -168,6 +168,13 @@ class Text:
             self._prologue.append(f"  llvm.store {zeros}, {place} {{alignment = 8}} : {zeros.type}, {POINTER}")
         return place
 
+    def cell(self, type_: str) -> Ssa:
+        """A place for one value, at first zero, which LLVM will turn into registers."""
+        place = self._first(f"llvm.alloca {self.constant(1)} x {type_} : (i64) -> {POINTER}", POINTER)
+        zero = self._first(f"llvm.mlir.zero : {type_}", type_)
+        self._prologue.append(f"  llvm.store {zero}, {place} : {type_}, {POINTER}")
+        return place
+
     def _first(self, text: str, type_: str) -> Ssa:
         result = self.fresh(type_)
         self._prologue.append(f"  {result} = {text}")

@@ -152,7 +152,8 @@ class Expressions(ABC):
         return resolved(members.attribute(holder, name, self.guards), self.frame.bindings)
 
     def evaluate_Subscript(self, node: ast.Subscript) -> Any:
-        return self.subscript(self.evaluate_view(node.value), self.evaluate(node.slice))
+        holder = self.evaluate(node.value) if _reshapes_a_copy(node.value) else self.evaluate_view(node.value)
+        return self.subscript(holder, self.evaluate(node.slice))
 
     def subscript(self, holder: Any, key: Any, view: bool = False) -> Any:
         if isinstance(holder, Tile | Tensor):
@@ -419,3 +420,12 @@ def _spelled_number(node: ast.expr) -> int | None:
     if isinstance(node.op, ast.Pow | ast.LShift) and not (0 <= right <= 1024 and abs(left) < 2**64):
         return None
     return int(operators.python_operator(BINARY[type(node.op)])(left, right))
+
+
+def _reshapes_a_copy(node: ast.expr, is_reshaped: bool = False) -> bool:
+    """Whether a chain such as `x[m, :].reshape(...)` reshapes a subscript. That is a copy, which any strides allow."""
+    if isinstance(node, ast.Subscript):
+        return is_reshaped or _reshapes_a_copy(node.value)
+    if isinstance(node, ast.Attribute):
+        return _reshapes_a_copy(node.value, is_reshaped or node.attr in ("reshape", "ravel"))
+    return isinstance(node, ast.Call) and _reshapes_a_copy(node.func, is_reshaped)

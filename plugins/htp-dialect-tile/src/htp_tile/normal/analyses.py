@@ -179,7 +179,9 @@ def verify_scopes(function: Function) -> None:
 
     def fail(problem: str, statement: Statement | None) -> None:
         message = f"`{function.name}` is not in normal form: {problem}"
-        raise htp.Error("tile.invalid-form", message, where=statement.where if statement else None, hint="mend the last pass")
+        raise htp.Error(
+            "tile.invalid-form", message, where=statement.where if statement else None, hint="mend the last pass"
+        )
 
     def use(names: list[str], statement: Statement | None) -> None:
         if not visible.issuperset(names):

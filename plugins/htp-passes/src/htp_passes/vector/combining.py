@@ -1,4 +1,4 @@
-"""The user's function in a scan or a reduction: inlined on vectors if it is plain arithmetic, and otherwise called."""
+"""The user's function in a scan or a reduction: on vectors if it is plain arithmetic, and otherwise on scalars."""
 
 from __future__ import annotations
 
@@ -12,21 +12,17 @@ from htp_passes.vector.scans import Combine
 from htp_passes.vector.tiles import Uniform
 from htp_tile import symbolic
 from htp_tile.normal.statements import Function, Op
-from htp_tile.normal.values import Callee, Operand, Value, canonical, leaves
+from htp_tile.normal.values import Callee, Operand, Value, leaves
 from htp_tile.portable.elementwise import operand_dtypes
 from htp_tile.symbolic import Expr
 
 
 def combiner(lowering: Lowering, callee: Callee, captured: Sequence[Operand]) -> tuple[Combine, bool]:
     """The function, and whether it takes vectors."""
-    function, module = lowering.functions[callee.name], lowering.nests.module
+    function = lowering.functions[callee.name]
     if _is_plain(function):
         return lambda step, earlier, later: _inlined(lowering, function, step, [*earlier, *later, *captured]), True
-    lowered = next((each for each in module.functions if each.name == function.name), None)
-    if lowered is None:
-        module.functions.append(lowered := Lowering(function, module, lowering.functions, lowering.handlers).run())
-    called = lowered.callee
-    return lambda step, earlier, later: canonical(step.builder.do("call", called, *earlier, *later, *captured)), False
+    return lambda step, earlier, later: lowering.inline(function, [*earlier, *later, *captured]), False
 
 
 def _is_plain(function: Function) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -45,11 +45,18 @@ def _parts(lanes: Index | Ramp) -> tuple[Index, Index]:
 
 @dataclass
 class Row:
-    """What the steps along one row share. Values that are the same for the whole row go in its `preheader`."""
+    """What the steps along one row share. Values that are the same for the whole row go in its `preheader`.
+
+    Fast steps make assumptions, and run only on the part of the row where those hold.
+    """
 
     preheader: list[Statement] | None = None
     uniform: dict[Any, Lanes] = field(default_factory=dict)
-    unit_strides: dict[str, int] = field(default_factory=dict)  # those that the fast steps take to be 1
+    unit_strides: dict[str, int] = field(default_factory=dict)
+    position: str | None = None  # the fast steps' loop variable, if they may assume more than unit strides
+    conditions: list[Operand] = field(default_factory=list)
+    starts: list[Index] = field(default_factory=list)
+    stops: list[Index] = field(default_factory=list)
 
 
 @dataclass
@@ -61,8 +68,31 @@ class Step:
     width: int = 0
     count: Index | None = None
     is_fast: bool = False
+    is_on_grid: bool = True  # it starts a whole number of registers into its row
     stream_above: int = 0  # write tensors of more bytes than this past the caches
     values: dict[Any, Lanes] = field(default_factory=dict)
+    _is_assuming: bool = False
+
+    def likely(self, evaluate: Callable[[], Lanes]) -> Lanes:
+        """A mask that is false only near the edges. As far as it can, a fast step assumes that it is true."""
+        if not self.is_fast or self.row.position is None or self._is_assuming:
+            return evaluate()
+        self._is_assuming = True
+        mask = evaluate()
+        self._is_assuming = False
+        if isinstance(mask, Value) and is_uniform(mask):
+            self.row.conditions.append(mask)
+            return True
+        return mask
+
+    def _assume(self, name: str, base: Index, limit: Index) -> bool:
+        """Confine the fast steps to where `base + lane` compares so with `limit`."""
+        position = self.row.position or ""
+        bound = limit - (base - symbolic.symbol(position))
+        if name not in ("op.ge", "op.lt") or position in symbolic.names(bound) or not self._is_small(limit):
+            return False
+        (self.row.starts if name == "op.ge" else self.row.stops).append(bound)
+        return True
 
     @contextmanager
     def placed(self, *operands: Lanes) -> Iterator[None]:
@@ -89,6 +119,8 @@ class Step:
     def apply(self, name: str, operands: Sequence[Lanes], attrs: Mapping[str, Any] | None = None) -> Lanes:
         """An elementwise intrinsic."""
         attrs = attrs or {}
+        if name == "op.and_" and any(each is True for each in operands):
+            return operands[1] if operands[0] is True else operands[0]
         if any(isinstance(each, Ramp) for each in operands) and (simple := self._on_ramps(name, operands)) is not None:
             return simple
         with self.placed(*operands):
@@ -111,6 +143,8 @@ class Step:
         if name in _MIRRORED and a_step == 0:
             name, a, a_step, b, b_step = _MIRRORED[name], b, b_step, a, a_step
         if name in _MIRRORED and b_step == 0 and isinstance(a_step, int) and self._is_small(a + abs(a_step)):
+            if self._is_assuming and a_step == 1 and self._assume(name, a, b):
+                return True
             # Only the distance from the first lane matters, and that fits in lanes half as wide.
             distance = (b if self._is_small(b) else _clamped(b, 1 << 61)) - a
             return self.builder.op(name, self._iota(a_step), self.builder.cast(_clamped(distance, 1 << 30), i32))
@@ -175,10 +209,16 @@ class Step:
             active = True if may_overrun else self.active(mask)
             rest = () if step == 1 and active is True else (step, active)
             value = builder.op("vec.read", view.pointer, offset, *rest, lanes=self.width)
-            if ahead != 0 and self.is_fast and step == 1:
-                for lane in range(0, self.width, _CACHE_LINE // view.dtype.itemsize):
-                    builder.do("vec.prefetch", view.pointer, offset + ahead + lane, level=2)
+            if ahead != 0:
+                self.prefetch(view, point, ahead)
         return self.convert(canonical(value), in_registers(view.dtype))
+
+    def prefetch(self, view: View, point: Sequence[Lanes], ahead: Index = 0) -> None:
+        """Ask early for the memory `ahead` of these elements, if they are a run."""
+        offset, step, irregular = self._locate(view, point)
+        if self.is_fast and step == 1 and irregular is None:
+            for lane in range(0, self.width, _CACHE_LINE // view.dtype.itemsize):
+                self.builder.do("vec.prefetch", view.pointer, offset + ahead + lane, level=2)
 
     def write(self, view: View, point: Sequence[Lanes], lanes: Lanes, mask: Lanes = True) -> None:
         builder, (offset, step, irregular) = self.builder, self._locate(view, point)
@@ -188,7 +228,8 @@ class Step:
                 "vec.scatter", builder.op("vec.advance", view.pointer, offset), irregular, value, self.active(mask)
             )
             return
-        may_overrun = view.padding and view.padding % max(self.width, 1) == 0 and step == 1 and mask is True
+        is_padded = self.is_on_grid and view.padding and view.padding % max(self.width, 1) == 0
+        may_overrun = is_padded and step == 1 and mask is True
         active = True if may_overrun else self.active(mask)
         if not self.width and mask is True:
             builder.do("vec.write", view.pointer, offset, value)

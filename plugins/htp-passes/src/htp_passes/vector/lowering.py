@@ -18,13 +18,13 @@ from htp_passes.vector.lanes import Step
 from htp_passes.vector.nests import Module, Nests
 from htp_passes.vector.tiles import Deferred, Stored, Tile, Uniform
 from htp_passes.vector.transposes import copy_crosswise, crosswise_axis
-from htp_passes.vector.views import View, in_registers
+from htp_passes.vector.views import View
 from htp_tile.contracts import Handlers, find_handler
 from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.analyses import Memory, last_uses
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Block, Function, Loop, Op, walk, walk_ops
-from htp_tile.normal.types import TensorType, TileType
+from htp_tile.normal.types import TensorType
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Operand, Value, canonical, is_literal
 from htp_tile.portable.elementwise import operand_dtypes
@@ -80,20 +80,29 @@ class Lowering(Rewriter):
 
     def run(self) -> Function:
         with self.builder as builder:
-            for old in self.function.parameters:
-                is_narrow = isinstance(old.type, TileType) and old.dtype.is_narrow
-                new = Value(old.name, TileType(in_registers(old.dtype))) if is_narrow else old
-                builder.keep_parameter(new, old.name in self.function.sizes)
-                if is_narrow:
-                    self.replace(old, new)
-                elif isinstance(old.type, TensorType):
-                    strides = [
-                        builder.op("vec.stride", old, axis=a, named=f"{old}_step") for a in range(len(old.shape))
-                    ]
-                    self.views[old.name] = self.tensor_view(old, old, [each.index for each in strides])
+            for each in self.function.parameters:
+                builder.keep_parameter(each, each.name in self.function.sizes)
+                if isinstance(each.type, TensorType):
+                    axes = range(len(each.shape))
+                    strides = [builder.op("vec.stride", each, axis=axis, named=f"{each}_step").index for axis in axes]
+                    self.views[each.name] = self.tensor_view(each, each, strides)
             self._turns = builder.variable(0, "turns")
             self.block(self.function.body)
             return builder.finish(self.function.name, self.mapped(self.function.results))
+
+    def inline(self, function: Function, arguments: Sequence[Any]) -> list[Operand]:
+        """Lower another function's body right here, once, and give its results."""
+        inner = Lowering(function, self.nests.module, self.functions, self.handlers)
+        inner.builder, inner.nests, inner._turns = self.builder, self.nests, self._turns
+        for parameter, argument in zip(function.parameters, arguments, strict=True):
+            if isinstance(parameter.type, TensorType):
+                inner.views[parameter.name] = self.views[argument.name]
+            elif parameter.shape:
+                inner.tiles[parameter.name] = self.tiles[argument.name]
+            else:
+                inner.replace(parameter, argument)
+        inner.block(function.body)
+        return list(inner.mapped(function.results))
 
     def tensor_view(self, old: Value, tensor: Value, strides: Sequence[Index]) -> View:
         """The view for `old`, which is now `tensor`."""
@@ -164,7 +173,7 @@ class Lowering(Rewriter):
         """Any operand as a Tile. A literal takes `dtype`."""
         if isinstance(operand, Value) and operand.shape:
             return self.tiles[operand.name]
-        if is_literal(operand) and dtype.is_narrow:
+        if isinstance(operand, int | float) and dtype.is_narrow:
             operand = float(literal(operand, dtype))
         return Uniform(operand, dtype, is_zero=repr(operand) in ("0", "0.0", "False"))
 
@@ -180,7 +189,7 @@ class Lowering(Rewriter):
             return
         if not result.shape:
             made = Stored(self.nests.stored(made)) if isinstance(made, Deferred) else self.typed(made)
-            self.replace(result, canonical(made.at(Step(self.builder), ())))  # type: ignore[arg-type]
+            self.replace(result, canonical(made.at(Step(self.builder), ())))
             return
         users = self.plan.def_use.users[result.name]
         is_multiplied = all(getattr(user, "name", "") == "op.matmul" and result not in user.args[2:] for user in users)  # type: ignore[union-attr]
@@ -191,8 +200,7 @@ class Lowering(Rewriter):
         self._scopes[-1].tiles.append(result.name)
         first = self.plan.first_user(op) if len(op.results) == 1 else None
         if isinstance(made, Deferred):
-            takes_whole = first is not None and len(users) == 1 and first.name in ("op.store", "op.set")
-            if not takes_whole:
+            if not self.plan.goes_to_memory(op):
                 self.store(result.name)
         elif result.name in self.plan.stored and not isinstance(made, Stored | Uniform) and is_fusible(op):
             if first is not None and first.name == "op.reduce":

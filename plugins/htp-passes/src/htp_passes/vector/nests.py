@@ -10,14 +10,14 @@ from functools import reduce
 
 from htp_passes.machine import Simd
 from htp_passes.vector.lanes import Point, Ramp, Row, Step
-from htp_passes.vector.tiles import Deferred, Rounded, Stored, Tile
+from htp_passes.vector.tiles import Deferred, Mapped, Rounded, Stored, Tile, Uniform
 from htp_passes.vector.views import View, inner_axis, row_major
 from htp_tile.dtypes import DType, integer
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Function, Loop
 from htp_tile.normal.types import INDEX, PointerType, Shape
 from htp_tile.normal.values import Callee, Operand, Value
-from htp_tile.symbolic import Index, round_up, symbol
+from htp_tile.symbolic import Index, minimum, round_up, symbol
 
 Visit = Callable[[Step, Point], None]
 
@@ -113,7 +113,7 @@ class Nests:
         parts = {part for tile in tiles for part, _ in tile.parts() if part.shape}
         register = self.machine.vector_bytes // min(4, max((part.dtype.itemsize for part in parts), default=4))
         cost = sum(part.cost for part in parts)
-        unroll = 1 if cost > 80 else 4 if accumulates and cost < 8 else 2
+        unroll = 1 if cost > 100 else 4 if 16 < cost <= 40 or (accumulates and cost < 8) else 2
         return Widths(register, min(register * unroll, 64))
 
     @contextmanager
@@ -125,37 +125,55 @@ class Nests:
                 for axis, size in enumerate(shape)
             ]
 
+    def fast_step(self, width: int, row: Row | None = None) -> Step:
+        return Step(self.builder, row or Row(), width, is_fast=True, stream_above=self.machine.l3 // 4)
+
     def along(
         self,
         extent: Index,
         widths: Widths,
         visit: Callable[[Step, Ramp], None],
-        between: Callable[[], None] = lambda: None,
+        between: Callable[[], None] | None = None,
         start: Index = 0,
     ) -> None:
-        """Steps that cover `extent` elements: fast ones as far as they go, then `between`, then careful ones."""
-        builder = self.builder
-        row = Row(builder.statements)
-        done: Index = 0
-        if not builder.facts.lt(extent, widths.fast):
-            axis = builder.axis(start, start + extent, widths.fast, "j")
-            with builder.block() as holder, builder.loop([axis]) as opened:
-                step = Step(builder, row, widths.fast, is_fast=True, stream_above=self.machine.l3 // 4)
-                visit(step, Ramp(opened.index, 1))
-            done = extent // widths.fast * widths.fast
-            if row.unit_strides:
-                done = self.either(
-                    self.where(*(self.is_one(symbol(name)) for name in row.unit_strides)), done, 0, "fast"
-                )
-                builder.facts.define(str(done), (0,), (extent,))
-            (loop,) = holder
-            assert isinstance(loop, Loop)
-            builder.statements.append(replace(loop, axes=(replace(axis, stop=start + done),)))
-        between()
-        if done != extent:
-            with builder.spans(start + done, start + extent, widths.register, "j") as (first, count):
-                is_whole = isinstance(extent, int) and extent % widths.register == 0
-                visit(Step(builder, row, widths.register, None if is_whole else count), Ramp(first, 1))
+        """Steps that cover `extent` elements in order: fast ones where they can, `between`, then careful ones."""
+        builder, stop = self.builder, start + extent
+        axis = builder.axis(start, stop, widths.fast, "j")
+        row = Row(builder.statements, position=None if between else axis.index)
+        with builder.block() as fast:
+            if not builder.facts.lt(extent, widths.fast):
+                with builder.loop([axis]) as opened:
+                    visit(self.fast_step(widths.fast, row), Ramp(opened.index, 1))
+        first, last = self._fast_range(row, start, stop, widths.fast) if fast else (start, start)
+        fast = [replace(each, axes=(replace(axis, start=first, stop=last),)) for each in fast if isinstance(each, Loop)]
+
+        def careful(begin: Index, end: Index) -> None:
+            is_whole = first == start and isinstance(extent, int) and extent % widths.register == 0
+            with builder.spans(begin, end, widths.register, "j") as (position, count):
+                builder.facts.define(str(position), (start,), (stop - 1,))
+                step = Step(builder, row, widths.register, None if is_whole else count, is_on_grid=first == start)
+                visit(step, Ramp(position, 1))
+
+        if first == start:
+            builder.statements += fast
+            if between:
+                between()
+            if last != stop:
+                careful(last, stop)
+            return
+        with builder.range(0, 2, named="side") as side:  # one copy of the careful steps serves both ends
+            builder.branch(builder.op("eq", side, 1), tuple(fast))
+            careful(start + side * (last - start), first + side * (stop - first))
+
+    def _fast_range(self, row: Row, start: Index, stop: Index, width: int) -> tuple[Index, Index]:
+        """Whole steps, where all that they assume holds."""
+        facts = self.builder.facts
+        first = facts.minimum(reduce(facts.maximum, row.starts), stop) if row.starts else start
+        first = facts.maximum(first, start)
+        room = reduce(facts.minimum, row.stops, stop) - first
+        length = (facts.maximum(room, 0) if row.stops else room) // width * width
+        holds = self.where(*(self.is_one(symbol(name)) for name in row.unit_strides), *dict.fromkeys(row.conditions))
+        return first, first + self.either(holds, length, 0, "fast")
 
     def sweep(self, shape: Shape, widths: Widths | None, visit: Visit) -> None:
         """Visit every element in row-major order: by vectors, or with no `widths` one at a time."""
@@ -184,7 +202,24 @@ class Nests:
         def visit(step: Step, point: Point) -> None:
             step.write(destination, point, tile.at(step, point if tile.shape else ()))
 
-        self.sweep(destination.shape, self.widths(tile, Stored(destination)), visit)
+        self.sweep(self._longest_rows(destination, tile), self.widths(tile, Stored(destination)), visit)
+
+    def _longest_rows(self, destination: View, tile: Tile) -> Shape:
+        """The shape to sweep: where every view has its rows end to end, they are taken as one."""
+        shape, parts = destination.shape, [part for part, _ in tile.parts() if part.shape]
+        inner = inner_axis(shape)
+        outer = inner_axis(shape[:inner]) if inner else None
+        if inner is None or outer is None or not all(isinstance(part, Stored | Mapped | Uniform) for part in parts):
+            return shape
+        views = [destination, *(part.view for part in parts if isinstance(part, Stored))]
+        gaps = dict.fromkeys(view.strides[outer] - shape[inner] * view.strides[inner] for view in views)
+        if any(0 in (view.strides[outer], view.strides[inner]) for view in views):
+            return shape
+        touch = self.where(*(self.is_one(gap + 1) for gap in gaps))
+        merged = list(shape)
+        merged[outer] = self.either(touch, minimum(shape[outer], 1), shape[outer], "rows")
+        merged[inner] = self.either(touch, shape[outer] * shape[inner], shape[inner], "length")
+        return tuple(merged)
 
     def stored(self, tile: Tile) -> View:
         """A new buffer that holds the tile."""
@@ -198,7 +233,3 @@ class Nests:
 
 def with_axis(point: Sequence[Index | Ramp], axis: int, index: Index | Ramp) -> Point:
     return (*point[:axis], index, *point[axis + 1 :])
-
-
-def without_axis(point: Sequence[Index | Ramp], axis: int) -> Point:
-    return (*point[:axis], *point[axis + 1 :])

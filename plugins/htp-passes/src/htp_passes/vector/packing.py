@@ -23,6 +23,7 @@ from htp_tile.symbolic import Index, cdiv, round_up
 UNROLL = 4  # words of depth in one turn of the kernel's loop; packing pads the depth with zeros to match
 LINE = 64
 _ROWS_AHEAD = 4
+_PAGE = 4096
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,27 @@ def _packed(pointer: Value, shape: tuple[Index, Index], pitch: Index, offset: In
 
 def is_crosswise(nests: Nests, matrix: View) -> Operand:
     return nests.where(nests.is_one(matrix.strides[0]), nests.builder.op("ne", matrix.strides[1], 1))
+
+
+def usable_rows(nests: Nests, form: Format, packed: Value, matrix: View, crosswise: Operand) -> View:
+    """Rows of words for the kernel: the matrix itself where that will do, and otherwise a packed copy."""
+    builder, (rows, depth) = nests.builder, matrix.shape
+    if matrix.dtype is not form.word or form.group > 1:
+        pack_rows(nests, form, packed, matrix, crosswise)
+        return _packed(packed, (rows, depth), form.row_pitch)
+    will_do = nests.where(
+        nests.is_one(matrix.strides[1]),
+        builder.op("eq", depth % UNROLL, 0),
+        builder.op("eq", rows, form.blocking.rows),
+        builder.op("lt", matrix.strides[0], _PAGE // form.word.itemsize),  # rows further apart may share cache sets
+    )
+    address = builder.op("variable", (), dtype=form.word, tensor=True, named="rows")
+    builder.set(address, builder.op("vec.as_tensor", builder.op("vec.advance", matrix.pointer, matrix.offset)))
+    with builder.when(builder.op("invert", will_do)):
+        pack_rows(nests, form, packed, matrix, crosswise)
+        builder.set(address, builder.op("vec.as_tensor", packed))
+    pitch = nests.either(will_do, matrix.strides[0], form.row_pitch, "pitch")
+    return _packed(builder.op("vec.base", builder.get(address)), (rows, depth), pitch)
 
 
 def pack_rows(nests: Nests, form: Format, packed: Value, matrix: View, crosswise: Operand = False) -> None:

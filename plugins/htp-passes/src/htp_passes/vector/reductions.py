@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from contextlib import nullcontext
 
+from htp_passes.machine import is_too_short
 from htp_passes.vector.lanes import Lanes, Point, Ramp, Step
-from htp_passes.vector.nests import Nests, with_axis
+from htp_passes.vector.nests import Nests, Widths, with_axis
 from htp_passes.vector.tiles import Stored, Tile, Uniform, converted
 from htp_passes.vector.views import View, inner_axis
 from htp_tile.dtypes import DType, f32, f64, i32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Operand, Value
-from htp_tile.symbolic import Index
+from htp_tile.symbolic import Index, minimum
 
 Element = Callable[[Step, Point], Lanes]
 COMBINE = {"sum": "op.add", "prod": "op.mul", "max": "op.maximum", "min": "op.minimum"}
@@ -29,11 +29,15 @@ def identity(kind: str, dtype: DType) -> Operand:
     return least if kind == "max" else greatest
 
 
-def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | None = None) -> Tile:
-    """The reduction, computed now. On the way, the tile's elements are also written to `copy`."""
+def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | None = None, streams: int = 1) -> Tile:
+    """The reduction, computed now. On the way, the tile's elements are also written to `copy`.
+
+    Along rows, `streams` neighbours on the first axis are reduced side by side.
+    """
     # Another order than NumPy's must not overflow a product, nor may a long column lose small terms.
-    is_inner = axis == inner_axis(tile.shape)
-    wide = f64 if tile.dtype is f32 and (kind == "prod" or (kind == "sum" and not is_inner)) else tile.dtype
+    extent, is_last = tile.shape[axis], axis == inner_axis(tile.shape)
+    is_inner = is_last and not (is_too_short(extent) and inner_axis(tile.shape[:axis]) is not None)
+    wide = f64 if tile.dtype is f32 and (kind == "prod" or (kind == "sum" and not is_last)) else tile.dtype
     totals = nests.scratch(wide, tile.shape[:axis] + tile.shape[axis + 1 :])
 
     def element(step: Step, point: Point) -> Lanes:
@@ -44,7 +48,7 @@ def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | Non
 
     reducer = _Reducer(nests, tile, kind, axis, totals, element)
     if is_inner:
-        reducer.along_rows()
+        reducer.along_rows(streams)
     else:
         reducer.down_columns()
     return converted(Stored(totals), tile.dtype)
@@ -57,30 +61,46 @@ class _Reducer:
         self.dtype = totals.dtype if kind == "prod" else tile.dtype
         self.widths = nests.widths(tile, accumulates=True)
 
-    def along_rows(self) -> None:
+    def along_rows(self, streams: int) -> None:
+        builder, shape = self.builder, self.shape
+        if streams == 1:
+            with self.nests.points(shape, [self.axis]) as point:
+                self._rows([point], self.widths)
+            return
+        with builder.range(0, shape[0], streams, "first") as first, self.nests.points(shape, [0, self.axis]) as point:
+            rows = [[minimum(first + at, shape[0] - 1), *point[1:]] for at in range(streams)]
+            self._rows(rows, Widths(self.widths.register, 2 * self.widths.register))
+
+    def _rows(self, points: list[list[Index]], widths: Widths) -> None:
         builder, extent = self.builder, self.shape[self.axis]
-        is_blocked = self.kind == "sum" and self.dtype.is_float and not builder.facts.le(extent, _SUM_BLOCK)
-        with self.nests.points(self.shape, [self.axis]) as point:
-            total = builder.variable(builder.full(0, f64), "total") if is_blocked else None
-            with builder.spans(0, extent, _SUM_BLOCK, "block") if is_blocked else nullcontext((0, extent)) as span:
-                result = self._row(point, *span)
-                if total is not None:
-                    builder.set(total, builder.get(total) + builder.cast(result, f64))
-            if total is not None:
-                result = builder.cast(builder.get(total), self.dtype)
+        if self.kind == "sum" and self.dtype.is_float and not builder.facts.le(extent, _SUM_BLOCK):
+            totals = [builder.variable(builder.full(0, f64), "total") for _ in points]
+            with builder.spans(0, extent, _SUM_BLOCK, "block") as span:
+                for total, part in zip(totals, self._parts(points, widths, *span), strict=True):
+                    builder.set(total, builder.get(total) + builder.cast(part, f64))
+            results = [builder.cast(builder.get(total), self.dtype) for total in totals]
+        else:
+            results = self._parts(points, widths, 0, extent)
+        for point, result in zip(points, results, strict=True):
             Step(builder).write(self.totals, point[: self.axis] + point[self.axis + 1 :], result)
 
-    def _row(self, point: list[Index], start: Index, extent: Index) -> Value:
-        running = _Running(self.builder, self.kind, self.dtype, self.widths.fast)
+    def _parts(self, points: list[list[Index]], widths: Widths, start: Index, extent: Index) -> list[Value]:
+        builder = self.builder
+        runs = [_Running(builder, self.kind, self.dtype, widths.fast) for _ in points]
 
         def visit(step: Step, ramp: Ramp) -> None:
-            lanes = step.vector(self.element(step, with_axis(point, self.axis, ramp)), self.dtype)
-            if (active := step.active()) is not True:
-                lanes = self.builder.op("select", active, lanes, identity(self.kind, self.dtype))
-            running.add(lanes)
+            for point, running in zip(points, runs, strict=True):
+                lanes = step.vector(self.element(step, with_axis(point, self.axis, ramp)), self.dtype)
+                if (active := step.active()) is not True:
+                    lanes = builder.op("select", active, lanes, identity(self.kind, self.dtype))
+                running.add(lanes)
 
-        self.nests.along(extent, self.widths, visit, lambda: running.narrow(self.widths.register), start)
-        return running.result()
+        def narrow() -> None:
+            for running in runs:
+                running.narrow(widths.register)
+
+        self.nests.along(extent, widths, visit, narrow, start)
+        return [running.result() for running in runs]
 
     def down_columns(self) -> None:
         builder, combine, neutral = self.builder, COMBINE[self.kind], identity(self.kind, self.dtype)

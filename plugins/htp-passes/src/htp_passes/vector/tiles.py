@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from htp_passes.vector.lanes import Lanes, Point, Step, affine, is_uniform
-from htp_passes.vector.views import View, in_registers
+from htp_passes.vector.views import View, in_registers, inner_axis
 from htp_tile.dtypes import DType, f32, i64
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand
-from htp_tile.symbolic import Index
+from htp_tile.symbolic import Expr, Index, minimum
 
 
 class Tile:
@@ -171,15 +171,21 @@ class Rounded(Mapped):
 
 
 class Gathered(Tile):
-    cost = 4
-
     def __init__(self, source: Stored, shape: Shape, index: Sequence[Tile], mask: Tile, fill: Tile) -> None:
         super().__init__(source.dtype, shape, [source, mask, fill, *index])
         self._view = source.view
+        self._is_scattered = not source.view.is_scratch and any(each.roots for each in index)
+        self.cost = 20 if self._is_scattered else 4
 
     def compute(self, step: Step, point: Point) -> Lanes:
-        mask, fill, *index = (each.at(step, point if each.shape else ()) for each in self.inputs[1:])
+        mask = step.likely(lambda: self.inputs[1].at(step, point if self.inputs[1].shape else ()))
+        fill, *index = (each.at(step, point if each.shape else ()) for each in self.inputs[2:])
         value = step.read(self._view, index, mask)
+        outer = inner_axis(self.shape[:-1])
+        if step.is_fast and self._is_scattered and outer is not None and isinstance(row := point[outer], int | Expr):
+            # Hardware prefetchers can't guess which row is next.
+            following = (*point[:outer], minimum(row + 1, self.shape[outer] - 1), *point[outer + 1 :])
+            step.prefetch(self._view, [each.at(step, following if each.shape else ()) for each in self.inputs[3:]])
         fills_itself = mask is True or getattr(self.inputs[2], "is_zero", False)
         return value if fills_itself else step.apply("op.select", [mask, value, fill])
 

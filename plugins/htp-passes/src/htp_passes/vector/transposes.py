@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from htp_passes.vector.lanes import Ramp, Step
@@ -34,29 +35,40 @@ def copy_crosswise(nests: Nests, destination: View, source: View, axis: int) -> 
         matrices = (
             argument for view in (source, destination) for argument in nests.matrix_arguments(view.sliced(plane))
         )
-        nests.builder.do("call", routine, *source.sliced(plane).shape, *matrices)
+        nests.builder.do("call", routine, *source.sliced(plane).shape, destination.bulk, *matrices)
 
 
 def _transpose(from_dtype: DType, to_dtype: DType, nests: Nests) -> None:
     builder = nests.builder
-    shape = rows, columns = tuple(nests.size_parameters("rows", "columns"))
+    rows, columns, bulk = nests.size_parameters("rows", "columns", "bulk")
+    shape = rows, columns
     source = nests.matrix_parameter("source", from_dtype, shape, unit_axis=0)
-    destination = nests.matrix_parameter("destination", to_dtype, shape)
+    destination = replace(nests.matrix_parameter("destination", to_dtype, shape), bulk=bulk)
     dtype = in_registers(to_dtype)
     side = min(nests.machine.vector_bytes, 32) // max(dtype.itemsize, 4)
     is_usual = nests.where(nests.is_one(source.strides[0]), nests.is_one(destination.strides[1]))
     block_rows = nests.either(is_usual, rows // side * side, 0, "block_rows")
-    block_columns = columns // side * side
-    # Two blocks down before going across, so that a cache line of the source is used up while it is there.
+    block_columns = columns // (2 * side) * 2 * side
+    # Blocks go two by two, so that each cache line, read or written, is finished with at once.
     with (
         builder.spans(0, block_rows, 2 * side, "band") as (band, height),
-        builder.range(0, block_columns, side, "column") as column,
+        builder.range(0, block_columns, 2 * side, "column") as column,
         builder.range(band, band + height, side, "row") as row,
     ):
-        step = Step(builder, width=side, is_fast=True)
-        lines = [step.convert(step.read(source, (Ramp(row, 1), column + at)), dtype) for at in range(side)]
-        for at, line in enumerate(turned(builder, [step.vector(each, dtype) for each in lines])):
-            step.write(destination, (row + at, Ramp(column, 1)), line)
+        step, wide = nests.fast_step(side), nests.fast_step(2 * side)
+        halves = []
+        for first in (column, column + side):
+            lines = [step.convert(step.read(source, (Ramp(row, 1), first + at)), dtype) for at in range(side)]
+            halves.append(turned(builder, [step.vector(each, dtype) for each in lines]))
+        joined = [
+            builder.op("vec.shuffle", *pair, pattern=tuple(range(2 * side))) for pair in zip(*halves, strict=True)
+        ]
+
+        def write(stream_above: int) -> None:
+            for at, line in enumerate(joined):
+                replace(wide, stream_above=stream_above).write(destination, (row + at, Ramp(column, 1)), line)
+
+        builder.choose(nests.at_most(bulk, wide.stream_above), partial(write, 0), partial(write, wide.stream_above))
     is_ragged = nests.at_most(block_columns + 1, columns)
     with builder.range(nests.either(is_ragged, 0, block_rows, "first_row"), rows, named="row") as row:
         first = nests.either(nests.at_most(block_rows, row), 0, block_columns, "first_column")
