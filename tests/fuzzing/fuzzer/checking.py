@@ -67,8 +67,8 @@ def check(program, target, folder, simulate=False):
     try:
         all_cases, kernel = list(cases(program)), load_kernel(program, folder)
         for sizes, arguments, expected in all_cases:
-            for running, options in (("numpy", {}), (target, {"simulate": simulate})):
-                got = outcome(kernel.on(running, **options), arguments, returned_names(program))
+            for running, simulated in {"numpy": False, target: simulate}.items():
+                got = outcome(kernel.on(running, simulate=simulated), arguments, returned_names(program))
                 if found := difference(got, expected, tolerances(program)):
                     return Verdict(f"{running}: {found[0]}", f"{found[1]} (sizes {sizes})")
                 expected = got
