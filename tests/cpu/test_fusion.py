@@ -157,3 +157,38 @@ def test_filled_loads_at_both_ends_of_a_row(target, n, reach):
     want = 8 * y + 7 * behind + sum(padded[:, 400 + j * reach :][:, :n] for j in range(3))
     blurred.on(target)(x, y, reach)
     assert np.array_equal(y, want)
+
+
+@tl.kernel
+def after_an_edge(x: Vector, y: tl.Tensor[tl.f32, 2, N], at: int):
+    y[0, :] = tl.cumsum(tl.load(x, (tl.arange(N) - 1,), fill=1) + 5, axis=0)
+    y[1, :] = tl.load(x, (tl.arange(1) + at,), fill=7) + x[:]
+
+
+@pytest.mark.parametrize("n", [7, 100])
+def test_steps_at_an_edge_leave_nothing_behind(target, n):
+    x, y = whole_numbers(n), np.zeros((2, n), np.float32)
+    after_an_edge.on(target)(x, y, 2**40)
+    assert np.array_equal(y, [np.cumsum(np.concatenate([[1], x[:-1]]) + 5), x + 7])
+
+
+@tl.kernel
+def nearest(points: tl.Tensor[tl.f32, M, 5], centres: tl.Tensor[tl.f32, N, 5], out: tl.Tensor[tl.f32, M, 6]):
+    for m in tl.parallel(M):
+        rows = points[m, :] + 1
+        best, pulled = tl.full((m.size,), -tl.inf), tl.zeros((m.size, 5))
+        for n in tl.tiles(N):
+            scores = rows @ centres[n, :].T - m.index[:, None].astype(tl.f32)
+            if n.start >= 0 or tl.sum(scores) > 0:
+                best = tl.maximum(best, tl.max(scores[:, ::-1], axis=1))
+            pulled += scores @ centres[n, :]
+        out[m, 0], out[m, 1:] = best, pulled
+
+
+@pytest.mark.parametrize("m, n", [(3, 7), (65, 1), (150, 200)])
+def test_a_loop_whose_tiles_are_transposed(target, m, n):
+    points, centres, out = whole_numbers(m, 5), whole_numbers(n, 5), np.zeros((m, 6), np.float32)
+    scores = (points + 1) @ centres.T - np.arange(m)[:, None]
+    nearest.on(target)(points, centres, out)
+    assert np.array_equal(out, np.column_stack([scores.max(1), scores @ centres]))
+    assert any(each["name"] == "orient" and each["snapshot"] for each in htp.compile(nearest, "cpu").manifest["passes"])

@@ -23,6 +23,7 @@ def parse_options():
     parser.add_argument("--target", default="cpu", help="the target to compare with numpy")
     parser.add_argument("--simulate", action="store_true", help="run it in its simulator")
     parser.add_argument("--programs", type=int, default=100, help="how many programs")
+    parser.add_argument("--statements", type=int, default=16, help="a kernel has from half this many to this many")
     parser.add_argument("--seed", type=int, default=0, help="the first program's seed; the others count up from it")
     parser.add_argument("--jobs", type=int, default=1, help="how many programs to check at once")
     parser.add_argument("--out", type=Path, default=Path("fuzz-failures"), help="where failing programs go")
@@ -43,7 +44,7 @@ class Campaign:
         worker = Worker(options.target, self.folder, options.simulate, options.timeout)
         try:
             for count, seed in enumerate(iter(lambda: next(self.waiting, None), None), 1):
-                program = generate(seed)
+                program = generate(seed, options.statements)
                 verdict = worker.check(program)
                 if verdict.failed:
                     if options.shrink and verdict.kind != "hang":

@@ -23,7 +23,7 @@ def programs():
     return strategies.integers(0, 2**32).map(generate)
 
 
-def generate(seed):
+def generate(seed, statements=16):
     rng = random.Random(seed)
     limits = rng.choice([(150, 40, 9), (150, 20, 5), (70, 70, 6), (35, 33, 18), (140, 135, 3)])
     axes, ranges = [], {"L": (1, rng.choice([4, 20, 40]))}
@@ -36,7 +36,7 @@ def generate(seed):
             axes.append(Axis(name, *ranges[name], name))
     writer = Kernel(rng, axes, Axis("L", *ranges["L"], "L"))
     writer.scope.integers += ["count", *ranges]
-    writer.body(rng.randint(8, 16))
+    writer.body(rng.randint(statements // 2, statements))
     for dim in ranges:
         if not any(dim in tensor.dims and not tensor.returned for tensor in writer.tensors):
             writer.input([dim])

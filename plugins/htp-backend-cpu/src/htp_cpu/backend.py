@@ -28,6 +28,7 @@ class CpuBackend(htp.Backend):
             "fuse-addends",
             "whole-depth",  # looks for what fuse-addends makes
             "hoist",
+            "orient",
             "choose-tile-sizes",
             htp.Slot("slot.sized-tiles"),
             "vectorise",

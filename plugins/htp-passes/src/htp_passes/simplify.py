@@ -37,6 +37,7 @@ class _Folder(Rewriter):
         super().__init__(function, names)
         self._memory = Memory(function)
         self._known: dict[str, tuple[tuple[Operand, ...], frozenset[str]]] = {}  # results, and the roots they rest on
+        self._transposed: dict[tuple[str, tuple[int, ...]], Value] = {}  # what transposing a result gives back
         self._literals: dict[str, int | float] = {}
 
     def block(self, block: Block) -> None:
@@ -71,10 +72,15 @@ class _Folder(Rewriter):
             return
         if _is_identity(op, args):
             self.replace(op.result, args[0])
+        elif op.name == "op.transpose" and (source := self._transposed.get((str(args[0]), op.attrs["axes"]))):
+            self.replace(op.result, source)
         elif op.intrinsic.elementwise:
             self._elementwise(op, args)
         else:
             super().op(op, args)
+            if op.name == "op.transpose":
+                axes = op.attrs["axes"]
+                self._transposed[op.result.name, tuple(map(axes.index, range(len(axes))))] = args[0]
             if op.name == "op.full" and is_literal(args[0]) and not args[1]:
                 self._note_literal(op, literal(args[0], op.result.dtype))
         results = tuple(self.mapped(each.index if each.type == INDEX else each) for each in op.results)

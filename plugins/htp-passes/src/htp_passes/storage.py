@@ -94,5 +94,14 @@ class StoragePlan:
         if self._costs[name] * (len(consumers) - 1) > _STORE_COST or (needs_memory and is_computed):
             self.stored.add(name)
 
+    def is_only_multiplied(self, op: Op, result: Value) -> bool:
+        """Whether only products use it, and none would have to pack it again and again."""
+        return all(
+            isinstance(user, Op)
+            and user.name == "op.matmul"
+            and result not in user.args[1 if self._depth(user) > self._depth(op) else 2 :]
+            for user in self.def_use.users[result.name]
+        )
+
     def _depth(self, statement: Statement) -> int:
         return sum(1 for _ in self.def_use.loops_around(statement))

@@ -82,6 +82,7 @@ class _Chooser(Rewriter):
         self._machine = machine
         self._blocking = machine.blocking(f32)
         self._plan = StoragePlan(function)
+        self._holds_columns = False  # an enclosing parallel loop runs over a product's columns
 
     def loop(self, loop: Loop, axes: Sequence[Axis]) -> None:
         roles = {axis: _role(loop, axis) for axis in axes if axis.step is None}
@@ -94,7 +95,10 @@ class _Chooser(Rewriter):
             size = self._size(loop, axis, roles[axis], others, Estimates(loop, chosen), self._named(threads, "threads"))
             chosen[axis.size or ""] = size = self._named(size, f"{axis.index}_step")
             threads = cdiv(threads, maximum(cdiv(axis.stop - axis.start, size), 1)) if loop.parallel else 1
+        outer = self._holds_columns
+        self._holds_columns |= loop.parallel and Role.COLUMNS in roles.values()
         super().loop(loop, [replace(axis, step=chosen[axis.size or ""]) if axis in roles else axis for axis in axes])
+        self._holds_columns = outer
 
     def _named(self, index: Index, name: str) -> Index:
         if isinstance(index, int) or index.name:
@@ -117,6 +121,12 @@ class _Chooser(Rewriter):
     ) -> Index:
         extent, usual = maximum(axis.stop - axis.start, 1), self._usual_size(loop, axis)
         tiles = _tiles(loop, axis)
+        if loop.parallel and role is Role.COLUMNS and Role.ROWS in _inner_roles(loop):
+            # These columns stay in the L1 cache while rows stream past. More of them spare a long stream's traffic.
+            least = max(_LEAST_RUN // 2, self._blocking.columns)
+            return minimum(maximum(extent // (64 * least), 1), 2) * least
+        if not loop.parallel and role is Role.ROWS and self._holds_columns:
+            return 16 * self._blocking.rows
         if role is Role.ROWS:
             return self._rows(loop, extent, threads)
         if role is Role.COLUMNS and loop.parallel:
@@ -143,7 +153,7 @@ class _Chooser(Rewriter):
         """More rows share each packing of the right matrix."""
         most: Index = _MOST_ROWS
         inner = [each for each in walk(loop.body) if isinstance(each, Loop)]
-        if any(_role(each, axis) is Role.COLUMNS for each in inner for axis in each.axes if axis.size):
+        if Role.COLUMNS in _inner_roles(loop):
             # Products are made and consumed block by block, so a block should stay in the cache.
             most = max(self._machine.l2 // 4 // (4 * self._blocking.width), _LEAST_RUN)
             own = {name for axis in loop.axes for name in (axis.index, axis.size)}
@@ -157,6 +167,11 @@ class _Chooser(Rewriter):
         if threads != 1:
             count = maximum(minimum(round_up(count, threads), extent // least), count)
         return round_up(cdiv(extent, self._named(count, "spans")), multiple)
+
+
+def _inner_roles(loop: Loop) -> set[Role]:
+    inner = (each for each in walk(loop.body) if isinstance(each, Loop))
+    return {_role(each, axis) for each in inner for axis in each.axes if axis.size}
 
 
 def _open_axes(loop: Loop) -> list[tuple[Loop, Axis]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 import htp
 from htp_tile.calling.memory import array_at
-from htp_tile.dtypes import BUILT_IN, DType, find_dtype
+from htp_tile.dtypes import BY_NUMPY_NAME, DType, find_dtype
 from htp_tile.scalars import describe
 
 Array = np.ndarray[Any, Any]
@@ -65,10 +65,10 @@ def _unusable(name: str, why: object, hint: str) -> htp.Error:
 
 
 @cache
-def _torch_dtypes() -> tuple[dict[Any, np.dtype[Any]], dict[np.dtype[Any], Any]]:
-    torch = sys.modules["torch"]
-    known = [each.dtype for each in BUILT_IN.values() if hasattr(torch, each.dtype.name)]
-    return {getattr(torch, each.name): each for each in known}, {each: getattr(torch, each.name) for each in known}
+def _numpy_dtype(torch_dtype: Any) -> np.dtype[Any] | None:
+    """PyTorch's names for element types are NumPy's."""
+    known = BY_NUMPY_NAME.get(str(torch_dtype).removeprefix("torch."))
+    return known.dtype if known else None
 
 
 def _from_torch(torch: Any, tensor: Any, name: str, written: bool) -> Array:
@@ -78,7 +78,7 @@ def _from_torch(torch: Any, tensor: Any, name: str, written: bool) -> Array:
         message = f"`{name}` requires a gradient, and autograd can't see inside a kernel"
         hint = f"pass `{name}.detach()`, call under `torch.no_grad()`, or wrap the call in a `torch.autograd.Function`"
         raise htp.Error("call.requires-grad", message, hint=hint)
-    if (dtype := _torch_dtypes()[0].get(tensor.dtype)) is None:
+    if (dtype := _numpy_dtype(tensor.dtype)) is None:
         message = f"`{name}` holds {tensor.dtype}, which is not an element type of kernels"
         raise htp.Error("call.dtype-mismatch", message, hint=f"convert it with `{name}.to(...)`")
     if tensor.layout is not torch.strided or tensor.is_nested:
@@ -104,10 +104,10 @@ def _to_torch(array: Array) -> Any:
     torch = sys.modules["torch"]
     if array.dtype.isbuiltin == 1:
         return torch.from_numpy(array)
-    if array.dtype not in _torch_dtypes()[1]:
+    if not hasattr(torch, array.dtype.name):
         message = f"the result holds {array.dtype}, which PyTorch lacks"
         raise htp.Error("call.dtype-mismatch", message, hint="pass NumPy arrays")
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(_torch_dtypes()[1][array.dtype])
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 def _from_jax(jax: Any, value: Any, name: str) -> tuple[Array, Export]:

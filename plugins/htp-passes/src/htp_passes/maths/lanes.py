@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from htp_tile.dtypes import DType, integer
@@ -20,11 +19,11 @@ class Format:
 
     @property
     def mantissa(self) -> int:
-        return int(ml_dtypes.finfo(self.dtype.dtype).nmant)
+        return int(self.dtype.finfo.nmant)
 
     @property
     def bias(self) -> int:
-        return 1 - int(ml_dtypes.finfo(self.dtype.dtype).minexp)
+        return 1 - int(self.dtype.finfo.minexp)
 
     @property
     def least_normal(self) -> float:

@@ -71,15 +71,15 @@ class Step:
     is_on_grid: bool = True  # it starts a whole number of registers into its row
     stream_above: int = 0  # write tensors of more bytes than this past the caches
     values: dict[Any, Lanes] = field(default_factory=dict)
-    _is_assuming: bool = False
+    is_assuming: bool = False
 
     def likely(self, evaluate: Callable[[], Lanes]) -> Lanes:
         """A mask that is false only near the edges. As far as it can, a fast step assumes that it is true."""
-        if not self.is_fast or self.row.position is None or self._is_assuming:
+        if not self.is_fast or self.row.position is None or self.is_assuming:
             return evaluate()
-        self._is_assuming = True
+        self.is_assuming = True
         mask = evaluate()
-        self._is_assuming = False
+        self.is_assuming = False
         if isinstance(mask, Value) and is_uniform(mask):
             self.row.conditions.append(mask)
             return True
@@ -143,7 +143,7 @@ class Step:
         if name in _MIRRORED and a_step == 0:
             name, a, a_step, b, b_step = _MIRRORED[name], b, b_step, a, a_step
         if name in _MIRRORED and b_step == 0 and isinstance(a_step, int) and self._is_small(a + abs(a_step)):
-            if self._is_assuming and a_step == 1 and self._assume(name, a, b):
+            if self.is_assuming and a_step == 1 and self._assume(name, a, b):
                 return True
             # Only the distance from the first lane matters, and that fits in lanes half as wide.
             distance = (b if self._is_small(b) else _clamped(b, 1 << 61)) - a

@@ -191,9 +191,8 @@ class Lowering(Rewriter):
             made = Stored(self.nests.stored(made)) if isinstance(made, Deferred) else self.typed(made)
             self.replace(result, canonical(made.at(Step(self.builder), ())))
             return
-        users = self.plan.def_use.users[result.name]
-        is_multiplied = all(getattr(user, "name", "") == "op.matmul" and result not in user.args[2:] for user in users)  # type: ignore[union-attr]
-        if isinstance(made, Stored) and not is_multiplied and (axis := crosswise_axis(made.view)) is not None:
+        axis = crosswise_axis(made.view) if isinstance(made, Stored) else None
+        if isinstance(made, Stored) and axis is not None and not self.plan.is_only_multiplied(op, result):
             source = made.view
             made = Deferred(lambda into: copy_crosswise(self.nests, into, source, axis), made.dtype, made.shape, [made])
         self.tiles[result.name] = made

@@ -18,6 +18,7 @@ from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
 
 _STREAMS = 4  # rows read side by side: one alone does not keep the memory busy
+_DEEPEST = 512  # a longer sum goes in blocks, to stay accurate
 _CROSSWISE_ROWS = 48  # a multiple of the register tile's rows, and of the side of a transposed block
 
 
@@ -45,6 +46,7 @@ def multiply(nests: Nests, c: View, a: View, b: View, accumulates: bool) -> None
                 (lambda: n == 1 or nests.where(nests.at_most(n, SKINNY), along_depth), partial(call, _dots, c, a, b)),
                 (lambda: nests.where(nests.at_most(m, SKINNY), along_depth), partial(call, _dots, *mirrored)),
                 (lambda: nests.at_most(m, SKINNY), partial(call, _scaled_rows, c, a, b)),
+                (lambda: _needs_no_packing(nests, c, a, b), partial(call, _direct_product, c, a, b)),
                 (lambda: True, partial(call, _packed_product, c, a, b)),
             ]
         )
@@ -95,6 +97,35 @@ def _scaled_rows(total: DType, left: DType, right: DType, nests: Nests) -> None:
     deliver(nests, c, reduce_tile(nests, terms, "sum", 0), accumulates, by_vectors=False)
 
 
+def _as_panels(form: Format, matrix: View, panel_pitch: Index, word_pitch: Index) -> View:
+    (words, width), columns = matrix.shape, form.blocking.columns
+    return matrix.reshaped((cdiv(width, columns), words, columns), (panel_pitch, word_pitch, 1))
+
+
+def _needs_no_packing(nests: Nests, c: View, a: View, b: View) -> Operand:
+    """Whether `b` is so compact as it lies that a copy would not pay."""
+    if a.dtype is not c.dtype or b.dtype is not c.dtype or not b.runs_along(1):
+        return False
+    extent, l1 = b.shape[0] * maximum(b.strides[0], -b.strides[0]) * b.dtype.itemsize, nests.machine.l1
+    conditions = [nests.is_one(b.strides[1]), nests.at_most(b.shape[0], _DEEPEST)]
+    if b.is_scratch:
+        return nests.where(*conditions, nests.at_most(extent, 2 * l1))
+    # A panel must not reach past the end of a tensor, whose vectors may also straddle cache lines.
+    has_whole_panels = nests.is_one(b.shape[1] % nests.machine.blocking(c.dtype).columns + 1)
+    return nests.where(*conditions, has_whole_panels, nests.at_most(extent, l1 // 2))
+
+
+def _direct_product(total: DType, left: DType, right: DType, nests: Nests) -> None:
+    """Register tiles that read both matrices where they are."""
+    builder, form = nests.builder, Format(total, total, nests.machine.blocking(total))
+    c, a, b, accumulates = _parameters(nests, total, left, right)
+    edge = nests.scratch(total, (form.blocking.rows, form.blocking.columns))
+    panels = _as_panels(form, b, form.blocking.columns, b.strides[0])
+    with builder.spans(0, c.shape[0], form.blocking.rows, "row") as (row, height):
+        band = (row, height, 1)
+        RegisterTiles(nests, form, a.narrowed(0, band), panels).multiply(c.narrowed(0, band), edge, accumulates)
+
+
 def _packed_product(total: DType, left: DType, right: DType, nests: Nests) -> None:
     """A block of `b` stays in the L2 cache while all the rows of `a` pass it, a register tile's worth at a time."""
     builder, form = nests.builder, Format.choose(left, right, total, nests.machine)
@@ -124,10 +155,13 @@ def _packed_product(total: DType, left: DType, right: DType, nests: Nests) -> No
         words = builder.full(form.words(depth), i64, named="words").index
         adds = accumulates | builder.op("gt", layer, 0)
         pack_panels(nests, form, panels, b.sliced([(layer, depth, 1), (block, width, 1)]), words)
+        packed = _as_panels(
+            form, nests.buffer_at(panels, (words, width), False), form.panel_pitch(words), blocking.columns
+        )
         with builder.spans(0, m, band_step, "band") as (band, band_rows):
             builder.do("vec.poll")
             rows = usable_rows(nests, form, packed_rows, a.sliced([(band, band_rows, 1), (layer, depth, 1)]), crosswise)
             with builder.spans(0, band_rows, blocking.rows, "row") as (row, height):
                 upcoming = a.sliced([(band + band_step, blocking.rows, 1), (layer, depth, 1)])
-                tiles = RegisterTiles(nests, form, rows.narrowed(0, (row, height, 1)), panels, words, upcoming)
+                tiles = RegisterTiles(nests, form, rows.narrowed(0, (row, height, 1)), packed, upcoming)
                 tiles.multiply(c.sliced([(band + row, height, 1), (block, width, 1)]), edge, adds, is_far)

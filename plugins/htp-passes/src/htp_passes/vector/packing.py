@@ -88,7 +88,6 @@ def usable_rows(nests: Nests, form: Format, packed: Value, matrix: View, crosswi
     will_do = nests.where(
         nests.is_one(matrix.strides[1]),
         builder.op("eq", depth % UNROLL, 0),
-        builder.op("eq", rows, form.blocking.rows),
         builder.op("lt", matrix.strides[0], _PAGE // form.word.itemsize),  # rows further apart may share cache sets
     )
     address = builder.op("variable", (), dtype=form.word, tensor=True, named="rows")

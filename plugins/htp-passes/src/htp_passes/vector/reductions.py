@@ -19,7 +19,8 @@ from htp_tile.symbolic import Index, minimum
 Element = Callable[[Step, Point], Lanes]
 COMBINE = {"sum": "op.add", "prod": "op.mul", "max": "op.maximum", "min": "op.minimum"}
 _SUM_BLOCK = 2048  # a float sum starts afresh this often, so that its error does not grow with its length
-_ROWS_AT_ONCE = 8
+_ROWS_AT_ONCE = 8  # as many streams as a prefetcher follows well
+_CACHED_ROWS_AT_ONCE = 128
 
 
 def identity(kind: str, dtype: DType) -> Operand:
@@ -59,6 +60,8 @@ class _Reducer:
         self.nests, self.builder, self.kind, self.axis = nests, nests.builder, kind, axis
         self.shape, self.totals, self.element = tile.shape, totals, element
         self.dtype = totals.dtype if kind == "prod" else tile.dtype
+        is_cached = all(part.view.is_scratch for part, _ in tile.parts() if isinstance(part, Stored))
+        self.rows_at_once = _CACHED_ROWS_AT_ONCE if is_cached else _ROWS_AT_ONCE
         self.widths = nests.widths(tile, accumulates=True)
 
     def along_rows(self, streams: int) -> None:
@@ -105,15 +108,15 @@ class _Reducer:
     def down_columns(self) -> None:
         builder, combine, neutral = self.builder, COMBINE[self.kind], identity(self.kind, self.dtype)
         self.nests.write(self.totals, Uniform(neutral, self.totals.dtype))
-        with builder.spans(0, self.shape[self.axis], _ROWS_AT_ONCE, "rows") as (first, count):
+        with builder.spans(0, self.shape[self.axis], self.rows_at_once, "rows") as (first, count):
 
             def visit(step: Step, point: Point) -> None:
-                running = builder.variable(step.vector(neutral, self.dtype), "running")
+                running = _Running(builder, self.kind, self.dtype, step.width)
                 with builder.range(first, first + count, named="row") as row:
                     inner = step.nested()
                     lanes = self.element(inner, (*point[: self.axis], row, *point[self.axis :]))
-                    builder.set(running, builder.op(combine, builder.get(running), inner.vector(lanes, self.dtype)))
-                part = builder.cast(builder.get(running), self.totals.dtype)
+                    running.add(inner.vector(lanes, self.dtype))
+                part = builder.cast(running.lanes(), self.totals.dtype)
                 step.write(self.totals, point, builder.op(combine, step.read(self.totals, point), part))
 
             self.nests.sweep(self.totals.shape, self.widths, visit)
@@ -127,9 +130,10 @@ class _Running:
 
     def __init__(self, builder: Builder, kind: str, dtype: DType, width: int) -> None:
         self._builder, self._kind = builder, kind
-        self._values = builder.variable(builder.full(identity(kind, dtype), dtype, (width,)), "running")
+        shape = (width,) if width else ()
+        self._values = builder.variable(builder.full(identity(kind, dtype), dtype, shape), "running")
         notes_nan = dtype.is_float and kind in ("max", "min")
-        self._nans = builder.variable(builder.full(0, i32, (width,)), "nans") if notes_nan else None
+        self._nans = builder.variable(builder.full(0, i32, shape), "nans") if notes_nan else None
 
     def _combine(self, a: Value, b: Value) -> Value:
         if self._nans is None:
@@ -154,6 +158,10 @@ class _Running:
             low, high = (self._builder.op("vec.shuffle", vector, vector, pattern=half) for half in halves)
             vector = combine(low, high)
         return vector
+
+    def lanes(self) -> Value:
+        builder, values = self._builder, self._builder.get(self._values)
+        return values if self._nans is None else builder.op("select", builder.get(self._nans) < 0, math.nan, values)
 
     def result(self) -> Value:
         builder = self._builder

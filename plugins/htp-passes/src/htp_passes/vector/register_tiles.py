@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from htp_passes.vector.nests import Nests
@@ -13,6 +12,7 @@ from htp_tile.dtypes import bool_
 from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index, cdiv, minimum
 
+_FEWER_ROWS = 4  # a second height of tile, for the last rows of a matrix
 Sums = dict[tuple[int, int], Value]  # a variable for each row and first column
 
 
@@ -25,81 +25,88 @@ def deliver(nests: Nests, c: View, sums: Tile, accumulates: Operand, by_vectors:
 
 @dataclass(frozen=True)
 class RegisterTiles:
-    """A few rows of words times each packed panel. Meanwhile it asks for the `upcoming` rows of the left matrix."""
+    """Up to a register tile's `rows` of words, times `panels`, whose axes are panel, word and column.
+
+    Packed operands have their depth padded, so their loop is unrolled; it also asks for the `upcoming` rows.
+    """
 
     nests: Nests
     form: Format
     rows: View
-    panels: Value
-    words: Index
-    upcoming: View
+    panels: View
+    upcoming: View | None = None
 
-    def multiply(self, c: View, edge: View, adds: Value, is_far: Value) -> None:
+    def multiply(self, c: View, edge: View, adds: Value, is_far: Operand = False) -> None:
         """A tile that does not fit in `c` goes by way of `edge`. If `c` `is_far`, it is asked for early."""
         nests, builder, blocking = self.nests, self.nests.builder, self.form.blocking
         (height, width), columns = c.shape, blocking.columns
-        is_usual = nests.where(nests.at_most(blocking.rows, height), nests.is_one(c.strides[1]))
-        whole = nests.either(is_usual, width // columns, 0, "whole")
-        with builder.range(0, whole, named="panel") as panel:
-            self._whole(
-                c.reshaped(c.shape, (c.strides[0], 1)).narrowed(1, (panel * columns, columns, 1)), panel, adds, is_far
-            )
-        with builder.range(whole, cdiv(width, columns), named="panel") as panel:
-            self._partial(
-                c.narrowed(1, (panel * columns, minimum(width - panel * columns, columns), 1)), panel, edge, adds
-            )
-
-    def _whole(self, c: View, panel: Index, adds: Value, is_far: Value) -> None:
-        builder, blocking = self.nests.builder, self.form.blocking
-        with builder.when(is_far):
-            for row in range(blocking.rows):
-                for column in (*range(0, blocking.columns, LINE // c.dtype.itemsize), blocking.columns - 1):
-                    builder.do("vec.prefetch", c.pointer, c.at((row, column)))
-        sums = self._sums(panel, blocking.rows, blocking.columns, UNROLL)
-        with builder.when(adds):
-            for place, variable in sums.items():
-                before = builder.op("vec.read", c.pointer, c.at(place), lanes=blocking.lanes)
-                builder.set(variable, builder.get(variable) + before)
-        self._write(sums, c)
-
-    def _partial(self, c: View, panel: Index, edge: View, adds: Value) -> None:
-        nests, builder, blocking = self.nests, self.nests.builder, self.form.blocking
-        (height, width), rows, columns = c.shape, blocking.rows, blocking.columns
-
-        def compute(rows: int, columns: int) -> Callable[[], None]:
-            return lambda: self._write(self._sums(panel, rows, columns, 1), edge)
-
+        whole = nests.either(nests.is_one(c.strides[1]), width // columns, 0, "whole")
+        runs = c.reshaped(c.shape, (c.strides[0], 1))
         builder.choose(
-            columns > 2 * blocking.lanes and nests.at_most(width, columns // 2),
-            compute(rows, columns // 2),
-            lambda: builder.choose(nests.at_most(height, 4), compute(4, columns), compute(rows, columns)),
+            nests.at_most(height, _FEWER_ROWS),
+            lambda: self._whole_panels(runs, whole, _FEWER_ROWS, 1, adds, False),
+            lambda: self._whole_panels(runs, whole, blocking.rows, UNROLL if self.upcoming else 1, adds, is_far),
         )
-        deliver(nests, c, Stored(replace(edge, shape=c.shape)), adds)
+        with builder.range(whole, cdiv(width, columns), named="panel") as panel:
+            part = c.narrowed(1, (panel * columns, minimum(width - panel * columns, columns), 1))
+            builder.choose(
+                nests.at_most(part.shape[1], columns // 2),
+                lambda: self._write(self._sums(panel, blocking.rows, columns // 2, 1), edge, 0),
+                lambda: self._write(self._sums(panel, blocking.rows, columns, 1), edge, 0),
+            )
+            deliver(nests, part, Stored(replace(edge, shape=part.shape)), adds)
 
-    def _write(self, sums: Sums, view: View) -> None:
+    def _row(self, row: int) -> Index:
+        """Rows past the last one repeat it, and so write the same values to the same place."""
+        return self.nests.builder.facts.minimum(row, self.rows.shape[0] - 1)
+
+    def _whole_panels(self, c: View, count: Index, rows: int, unroll: int, adds: Value, is_far: Operand) -> None:
+        builder, blocking = self.nests.builder, self.form.blocking
+        with builder.range(0, count, named="panel") as panel:
+            first = panel * blocking.columns
+            if is_far is not False:
+                with builder.when(is_far):
+                    for row in range(rows):
+                        for column in (*range(0, blocking.columns, LINE // c.dtype.itemsize), blocking.columns - 1):
+                            builder.do("vec.prefetch", c.pointer, c.at((self._row(row), first + column)))
+            sums = self._sums(panel, rows, blocking.columns, unroll)
+            with builder.when(adds):
+                for (row, column), variable in sums.items():
+                    before = builder.op(
+                        "vec.read", c.pointer, c.at((self._row(row), first + column)), lanes=blocking.lanes
+                    )
+                    builder.set(variable, builder.get(variable) + before)
+            self._write(sums, c, first)
+
+    def _write(self, sums: Sums, view: View, first: Index) -> None:
         builder = self.nests.builder
-        for place, variable in sums.items():
-            builder.do("vec.write", view.pointer, view.at(place), builder.get(variable))
+        for (row, column), variable in sums.items():
+            builder.do("vec.write", view.pointer, view.at((self._row(row), first + column)), builder.get(variable))
 
     def _sums(self, panel: Index, rows: int, columns: int, unroll: int) -> Sums:
-        builder, form, blocking = self.nests.builder, self.form, self.form.blocking
-        zero, starts = builder.full(0, form.total, (blocking.lanes,)), range(0, columns, blocking.lanes)
+        builder, form, lanes = self.nests.builder, self.form, self.form.blocking.lanes
+        zero, starts = builder.full(0, form.total, (lanes,)), range(0, columns, lanes)
         sums = {(row, column): builder.variable(zero, "sum") for row in range(rows) for column in starts}
-        right = builder.op("vec.advance", self.panels, panel * form.panel_pitch(self.words), named="right")
+        right = builder.op("vec.advance", self.panels.pointer, self.panels.at((panel, 0, 0)), named="right")
         lefts = [
-            builder.op("vec.advance", self.rows.pointer, self.rows.at((row, 0)), named="left") for row in range(rows)
+            builder.op("vec.advance", self.rows.pointer, self.rows.at((self._row(row), 0)), named="left")
+            for row in range(rows)
         ]
-        with builder.range(0, self.words, unroll, "word") as first:
-            if unroll > 1:
-                ahead = self.upcoming.at((panel % 8, 0)) + first * form.group
-                builder.do("vec.prefetch", self.upcoming.pointer, ahead, level=2)
+        with builder.range(0, self.panels.shape[1], unroll, "word") as first:
+            if self.upcoming and unroll > 1:
+                builder.do(
+                    "vec.prefetch",
+                    self.upcoming.pointer,
+                    self.upcoming.at((panel % 8, 0)) + first * form.group,
+                    level=2,
+                )
             running = {place: builder.get(variable) for place, variable in sums.items()}
             for word in (first + at for at in range(unroll)):
-                line = [
-                    builder.op("vec.read", right, word * blocking.columns + at, lanes=blocking.lanes) for at in starts
-                ]
+                line = [builder.op("vec.read", right, word * self.panels.strides[1] + at, lanes=lanes) for at in starts]
                 for row, left in enumerate(lefts):
-                    factor = builder.full(builder.op("vec.read", left, word), form.word, (blocking.lanes,))
+                    factor = builder.full(
+                        builder.op("vec.read", left, word * self.rows.strides[1]), form.word, (lanes,)
+                    )
                     for column, vector in zip(starts, line, strict=True):
                         running[row, column] = self._add_product(factor, vector, running[row, column])
             for place, variable in sums.items():

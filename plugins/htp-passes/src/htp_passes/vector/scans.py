@@ -54,6 +54,8 @@ def _accumulate_lanes(nests: Nests, destination: View, tile: Tile, kind: str, ax
         def visit(step: Step, ramp: Ramp) -> None:
             here = with_axis(point, axis, ramp)
             lanes, results = step.vector(tile.at(step, here), tile.dtype), []
+            if (active := step.active()) is not True:  # more steps may follow a short one
+                lanes = builder.op("select", active, lanes, neutral)
             for first in range(0, step.width, width):
                 local = within_register(
                     builder.op("vec.shuffle", lanes, lanes, pattern=tuple(range(first, first + width)))

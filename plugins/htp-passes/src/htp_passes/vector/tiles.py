@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from htp_passes.vector.lanes import Lanes, Point, Step, affine, is_uniform
@@ -20,6 +21,8 @@ class Tile:
         self.dtype, self.shape, self.inputs = in_registers(dtype), shape, tuple(inputs)
 
     def at(self, step: Step, point: Point) -> Lanes:
+        if step.is_assuming:  # what comes of an assumption is no answer for anyone else
+            return self.compute(step, point)
         key = self, point
         known = step.row.uniform.get(key, step.values.get(key))
         if known is None:
@@ -178,8 +181,10 @@ class Gathered(Tile):
         self.cost = 20 if self._is_scattered else 4
 
     def compute(self, step: Step, point: Point) -> Lanes:
-        mask = step.likely(lambda: self.inputs[1].at(step, point if self.inputs[1].shape else ()))
         fill, *index = (each.at(step, point if each.shape else ()) for each in self.inputs[2:])
+        condition = partial(self.inputs[1].at, step, point if self.inputs[1].shape else ())
+        # A read that is the same all along the row goes before the loop, where no assumption holds yet.
+        mask = condition() if all(map(is_uniform, index)) else step.likely(condition)
         value = step.read(self._view, index, mask)
         outer = inner_axis(self.shape[:-1])
         if step.is_fast and self._is_scattered and outer is not None and isinstance(row := point[outer], int | Expr):
