@@ -192,3 +192,22 @@ def test_a_loop_whose_tiles_are_transposed(target, m, n):
     nearest.on(target)(points, centres, out)
     assert np.array_equal(out, np.column_stack([scores.max(1), scores @ centres]))
     assert any(each["name"] == "orient" and each["snapshot"] for each in htp.compile(nearest, "cpu").manifest["passes"])
+
+
+STEPS = tuple(range(400))
+
+
+@tl.kernel
+def long_chain(x: tl.Tensor[tl.i32, N]):
+    value = x[:]
+    for step in STEPS:
+        value = value * 3 + step
+    x[:] = value
+
+
+def test_a_long_chain_of_operations():
+    want = np.arange(21, dtype=np.int32)
+    long_chain.on("cpu")(got := want.copy())
+    for step in STEPS:
+        want = want * 3 + step
+    assert np.array_equal(got, want)

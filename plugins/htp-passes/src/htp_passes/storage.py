@@ -12,6 +12,7 @@ from htp_tile.normal.values import Value, leaves
 # Storing and reloading an element costs about this many additions.
 _STORE_COST = 4
 _MANY = 16
+_LONGEST_CHAIN = 100
 _REINDEXING = ("op.slice", "op.transpose", "op.broadcast")
 _FORMULAS = (*_REINDEXING, "op.arange", "op.add", "op.sub", "op.lt", "op.le", "op.gt", "op.ge", "op.and_")
 _SOURCES = ("op.load", "op.get", "op.full", "op.arange", "op.gather")
@@ -44,11 +45,21 @@ class StoragePlan:
                 formulas.add(op.result.name)
             own = 0 if op.name == "op.load" or op.result.name in formulas else op.intrinsic.cost
             self._costs[op.result.name] = own + sum(map(self._private_cost, set(leaves(op.args))))
+        self._cut_long_chains(ops)
         for op in reversed(ops):
             if is_fusible(op):
                 self._decide(op)
             elif len(op.results) != 1 or not self.goes_to_memory(op):
                 self.stored.update(result.name for result in op.results if is_tile(result))
+
+    def _cut_long_chains(self, ops: list[Op]) -> None:
+        """A recipe is followed by recursion, and one loop body of any length would also be slow to compile."""
+        lengths: dict[str, int] = {}
+        for op in filter(is_fusible, ops):
+            length = 1 + max((lengths.get(name, 0) for name in op.uses), default=0)
+            if length > _LONGEST_CHAIN:
+                self.stored.add(op.result.name)
+            lengths[op.result.name] = 0 if op.result.name in self.stored else length
 
     def goes_to_memory(self, op: Op) -> bool:
         """Whether its result's only use is to be stored or assigned, in the same block."""
