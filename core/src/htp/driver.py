@@ -14,7 +14,7 @@ from htp.capabilities import parse_all
 from htp.config import Config
 from htp.diagnostics import Error, choices_hint
 from htp.fingerprint import digest, fingerprint
-from htp.lowering import internal_errors, lower, plan_for
+from htp.lowering import foresee, internal_errors, lower
 from htp.manifest import FIRST_SNAPSHOT, MANIFEST, sha256
 from htp.package import Package, load
 from htp.passes import Context, Pass, Pipeline
@@ -77,7 +77,7 @@ def check(
 ) -> Unit:
     """Capture a program and see that the target can meet its needs, without running a pass or writing a file."""
     backend, unit, context = _capture(program, target, registry, config)
-    plan_for(unit, backend, pipeline or context.config.pipeline, context)
+    foresee(unit, backend, pipeline or context.config.pipeline, context)
     return unit
 
 

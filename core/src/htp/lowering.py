@@ -26,6 +26,19 @@ def plan_for(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, cont
         return choose_plan(_templates(backend, pipeline, context), unit, context)
 
 
+def foresee(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, context: Context) -> None:
+    """Raise what the passes can tell beforehand, up to the first that joined a slot: it may change anything."""
+    plan, refusals = plan_for(unit, backend, pipeline, context), []
+    while (step := plan.pop()) and not step.slot:
+        try:
+            with internal_errors(f"pass `{step.name}`", context, unit):
+                step.action.foresee(unit, context)
+        except Error as error:
+            refusals.append(error)
+    if refusals:
+        raise Error.group(refusals)
+
+
 def lower(unit: Unit, backend: Backend, pipeline: str | Pipeline | None, context: Context) -> dict[str, bytes]:
     """Every file of the package, by its path. `unit.files` already has the first snapshot."""
     plan = plan_for(unit, backend, pipeline, context)
@@ -59,9 +72,11 @@ def internal_errors(culprit: str, context: Context, unit: Unit | None) -> Iterat
     """Turn a plugin's own bug into an Error that says whose it is, and leave the evidence on disk."""
     try:
         yield
-    except Error:
-        raise
     except Exception as cause:
+        refusal = cause if isinstance(cause, Error) else None
+        # Once a program is captured, only the compiler can break its dialect's form.
+        if refusal and not (unit and refusal.code.endswith(".invalid-form")):
+            raise
         import traceback
 
         report = "".join(traceback.format_exception(cause))
@@ -69,8 +84,9 @@ def internal_errors(culprit: str, context: Context, unit: Unit | None) -> Iterat
         key = digest([report, [manifest.sha256(data) for data in saved.values()]])
         folder = Cache(context.config).store("failures", key, {**saved, "traceback.txt": report.encode()})
         raise Error(
-            "compile.internal",
+            refusal.code if refusal else "compile.internal",
             f"{culprit} failed: {describe(cause)}",
+            where=refusal.where if refusal else None,
             notes=[f"the {'snapshots so far and the traceback are' if saved else 'traceback is'} in {folder}"],
             hint="this is a bug in the compiler, not in your program; please report it with that folder",
         ) from cause

@@ -39,6 +39,9 @@ class Pass(ABC):
     provides: Capabilities = ()
     invalidates: Sequence[str] = ()
 
+    def foresee(self, unit: Unit, context: Context) -> None:  # noqa: B027
+        """For `htp.check`: raise if the captured unit already shows that this pass will refuse it. Change nothing."""
+
     def match(self, unit: Unit, context: Context) -> bool:
         """Whether there is anything to do."""
         return True

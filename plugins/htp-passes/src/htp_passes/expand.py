@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import htp
 from htp_passes.base import installed_handlers
 from htp_tile.contracts import Handler, find_handler
-from htp_tile.normal.builder import Builder
+from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.printing import spell
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Op, walk_ops
@@ -34,6 +35,18 @@ class Expand(htp.Pass):
     name: str = "expand"
     requires = ("tile.normal-form",)
 
+    def foresee(self, unit: htp.Unit, context: htp.Context) -> None:
+        assert isinstance(unit, TileUnit)
+        if not self.elementwise:
+            self._expanded(unit.functions, deepcopy(unit.names), context)
+            return
+        # Earlier passes may change the types, and lower the rest, so only an elementwise intrinsic's name is certain.
+        tables = [*installed_handlers(context, self.target), *installed_handlers(context, None)]
+        ops = [op for function in unit.functions for op in walk_ops(function.body) if op.intrinsic.elementwise]
+        missing = {op.name: op for op in reversed(ops) if not any(op.name in each.table for each in tables)}
+        if missing:
+            raise htp.Error.group(_no_handler(op, self.target, context) for op in ops if missing.get(op.name) is op)
+
     def match(self, unit: htp.Unit, context: htp.Context) -> bool:
         assert isinstance(unit, TileUnit)
         is_handled = self._predicate(context)
@@ -41,12 +54,15 @@ class Expand(htp.Pass):
 
     def apply(self, unit: htp.Unit, context: htp.Context) -> None:
         assert isinstance(unit, TileUnit)
-        module = _Module(unit, context, self._predicate(context))
-        for function in unit.functions:
+        unit.functions = self._expanded(unit.functions, unit.names, context)
+
+    def _expanded(self, functions: list[Function], names: Names, context: htp.Context) -> list[Function]:
+        module = _Module(names, context, self._predicate(context))
+        for function in functions:
             module.functions.append(_Expander(function, module, 0).run())
         if module.missing:
-            raise htp.Error.group(module.missing.values())
-        unit.functions = module.functions
+            raise htp.Error.group(_no_handler(op, self.target, context) for op in module.missing.values())
+        return module.functions
 
     def _predicate(self, context: htp.Context) -> Callable[[Op], bool]:
         tables = installed_handlers(context, self.target)
@@ -54,12 +70,12 @@ class Expand(htp.Pass):
 
 
 class _Module:
-    def __init__(self, unit: TileUnit, context: htp.Context, is_handled: Callable[[Op], bool]) -> None:
-        self.names, self.target, self.is_handled = unit.names, context.target.name, is_handled
+    def __init__(self, names: Names, context: htp.Context, is_handled: Callable[[Op], bool]) -> None:
+        self.names, self.is_handled = names, is_handled
         self.rewrites = installed_handlers(context, None)
         self.functions: list[Function] = []
         self.outlined: dict[str, Function] = {}
-        self.missing: dict[str, htp.Error] = {}
+        self.missing: dict[str, Op] = {}
 
 
 class _Expander(Rewriter):
@@ -72,7 +88,7 @@ class _Expander(Rewriter):
         rewrite = None if module.is_handled(op) else find_handler(module.rewrites, op)
         if rewrite is None:
             if not module.is_handled(op):
-                module.missing.setdefault(op.name, _no_handler(op, module.target))
+                module.missing.setdefault(op.name, op)
             super().op(op, args)
         elif self._depth > _DEEPEST_REWRITE:
             message = f"the rewrites of `{op.name}` lead back to it, in a cycle"
@@ -118,11 +134,13 @@ def _check_type(op: Op, wanted: object, result: Any) -> None:
         raise htp.Error("tile.invalid-form", message, where=op.where, hint="mend the plugin that offers the rewrite")
 
 
-def _no_handler(op: Op, target: str) -> htp.Error:
+def _no_handler(op: Op, capability: str, context: htp.Context) -> htp.Error:
     dtypes = ", ".join(dict.fromkeys(str(each.dtype) for each in op.args if isinstance(each, Value)))
+    message = f"target `{context.target.name}` has no handler for the intrinsic `{op.name}`"
     return htp.Error(
         "handler.unsupported",
-        f"target `{target}` has no handler for the intrinsic `{op.name}`" + (f" on {dtypes}" if dtypes else ""),
+        message + (f" on {dtypes}" if dtypes else ""),
         where=op.where,
-        hint="install a plugin with a handler or a rewrite for it, or choose another target, such as `numpy`",
+        notes=[f"it needs a handler for `{capability}`, or a rewrite into other intrinsics", *context.registry.notes()],
+        hint="install a plugin that has one, or choose another target, such as `numpy`",
     )

@@ -18,7 +18,7 @@ class NumpyBackend(htp.Backend):
         return htp.Target("numpy", htp.Hardware([htp.Level("thread", 1)], [htp.MemorySpace("global")]))
 
     def pipelines(self, target: htp.Target) -> Sequence[htp.Pipeline]:
-        return [htp.Pipeline("reference", [htp.Slot("tile.captured")])]
+        return [htp.Pipeline("reference", [htp.Slot("slot.tiles")])]
 
     def emit(self, unit: htp.Unit, context: htp.Context) -> None:
         unit.files[PROGRAM] = unit.render().encode()

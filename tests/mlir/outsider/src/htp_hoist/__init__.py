@@ -7,4 +7,5 @@ from htp_mlir import island_extensions
 @htp.hookimpl
 def htp_extensions():
     summary = "Hoists arithmetic out of a loop with MLIR."
-    return island_extensions("mlir-hoist", "htp_hoist.island:Hoist", requires=["tile.normal-form"], summary=summary)
+    requires = ["tile.normal-form", "slot.tiles"]
+    return island_extensions("mlir-hoist", "htp_hoist.island:Hoist", requires=requires, summary=summary)
