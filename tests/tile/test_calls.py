@@ -120,8 +120,11 @@ def test_broadcast_inputs(target):
 
 
 def test_a_result_that_cannot_fit_is_an_error(target):
-    endless = np.broadcast_to(np.float32(1), (2**58,))
-    assert refusal(axpy.on(target), endless, endless).code == "run.out-of-memory"
+    @tl.kernel
+    def outer(x: tl.Tensor[tl.f32, N]) -> tl.Tensor[tl.f32, N, N]:
+        return x[:][:, None] * x[:]
+
+    assert refusal(outer.on(target), np.broadcast_to(np.float32(1), (2**29,))).code == "run.out-of-memory"
 
 
 def test_large_results_are_aligned(target):

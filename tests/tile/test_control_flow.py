@@ -214,7 +214,7 @@ def test_continue_in_a_parallel_loop(target):
 
 def test_the_debugger_sees_the_users_variables(monkeypatch):
     seen = []
-    monkeypatch.setattr(sys, "breakpointhook", lambda: seen.append(sys._getframe(1).f_locals["doubled"].tolist()))
+    monkeypatch.setattr(sys, "breakpointhook", lambda: seen.append(dict(sys._getframe(1).f_locals)))
 
     @tl.kernel
     def kernel(x: tl.Tensor[tl.f32, N]):
@@ -224,7 +224,9 @@ def test_the_debugger_sees_the_users_variables(monkeypatch):
             x[n] = doubled
 
     kernel.on("numpy")(np.arange(3, dtype=np.float32))
-    assert seen == [[0, 2], [4]]
+    assert [(each["n"], each["doubled"].tolist()) for each in seen] == [(slice(0, 2), [0, 2]), (slice(2, 3), [4])]
+    kernel.on("cpu")(x := np.arange(3, dtype=np.float32))
+    assert x.tolist() == [0, 2, 4] and len(seen) == 2
 
 
 @pytest.mark.parametrize("what", ["list", "dict", "array", "attribute", "default", "code", "cell"])

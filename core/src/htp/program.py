@@ -6,6 +6,7 @@ import ast
 import copy
 import functools
 import inspect
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
@@ -36,6 +37,7 @@ class Program(ABC):
         self.values: dict[str, Any] = {}
         """What `specialize` has fixed."""
         self._packages: dict[str, Package] = {}
+        self._original: Program | None = None
 
     @property
     def source(self) -> Source:
@@ -49,7 +51,7 @@ class Program(ABC):
         """A new program with these values fixed. Override it to check the names."""
         program = copy.copy(self)
         program.values = {**self.values, **values}
-        program._packages = {}
+        program._packages, program._original = {}, self._original or self
         return program
 
     def parse_value(self, name: str, text: str) -> Any:
@@ -70,6 +72,17 @@ class Program(ABC):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run on the default target. This captures at every call; a dialect overrides it to dispatch faster."""
         return self.on(None)(*args, **kwargs)
+
+    def __copy__(self) -> Self:
+        program = object.__new__(type(self))
+        vars(program).update(vars(self))
+        return program
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name, as a function is. A specialised program is its original, and its values."""
+        if self._original is None:
+            return self.function.__qualname__
+        return operator.methodcaller("specialize", **self.values), (self._original,)
 
     def __repr__(self) -> str:
         fixed = "".join(f" {name}={value!r}" for name, value in self.values.items())

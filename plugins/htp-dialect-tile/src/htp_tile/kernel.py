@@ -14,6 +14,7 @@ from htp_tile.calling.dispatch import Dispatcher
 from htp_tile.declaration import Declaration, annotation_scope, read_declaration, symbols_used
 from htp_tile.dtypes import BUILT_IN, find_dtype
 from htp_tile.scalars import as_scalar, bits_of, describe
+from htp_tile.signature import DIM_LIMIT
 from htp_tile.sources import remember_files
 from htp_tile.symbolic import Expr
 
@@ -110,8 +111,9 @@ class Kernel(htp.Program):
             number = as_scalar(value, int if kind is Expr else kind, f"`{name}`", None)
         except htp.Error as error:
             raise self._bad_value(error.message, error.hint) from None
-        if kind is Expr and (number < 0 or isinstance(value, bool)):
-            raise self._bad_value(f"the dim `{name}` can't be {value}", "a size is an int that is not negative")
+        if kind is Expr and (not 0 <= number < DIM_LIMIT or isinstance(value, bool)):
+            hint = "a size is an int that is not negative, and is below 2**40"
+            raise self._bad_value(f"the dim `{name}` can't be {value}", hint)
         return number
 
     def _bad_value(self, message: str, hint: str) -> htp.Error:

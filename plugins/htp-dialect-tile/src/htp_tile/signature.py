@@ -20,6 +20,9 @@ from htp_tile.symbolic import Index
 Scalar: TypeAlias = bool | int | float
 Returns: TypeAlias = Literal["nothing", "one", "tuple"]
 
+# The front end's proofs that index arithmetic can't wrap take these for granted, so every call checks them.
+DIM_LIMIT, ELEMENT_LIMIT = 2**40, 2**48
+
 
 @dataclass(frozen=True)
 class Parameter:

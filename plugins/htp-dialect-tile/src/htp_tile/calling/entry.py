@@ -19,7 +19,7 @@ from htp_tile import symbolic
 from htp_tile.calling import memory, overlap
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.general import GeneralPath
-from htp_tile.signature import Signature
+from htp_tile.signature import DIM_LIMIT, ELEMENT_LIMIT, Signature
 from htp_tile.symbolic import Index
 
 ArrayLaunch = Callable[[tuple[int, ...], tuple[Any, ...], tuple[Any, ...]], object]
@@ -157,7 +157,12 @@ class _Generator:
             if (each.scale, each.offset) == (1, 0):
                 given.add((each.parameter, each.axis))
             else:
-                yield f"0 <= {self.symbols[each.dim]} < {2**63}"
+                yield f"{self.symbols[each.dim]} >= 0"
+        if self.dims:
+            yield f"{' | '.join(self.dims)} < {DIM_LIMIT}"
+        for shape, at in {each.shape: at for at, each in self.tensors.items()}.items():
+            if shape and len(shape) > 1:  # a length of 0 would hide the others, so that goes to the general path
+                yield f"0 < {' * '.join(self._axes('n', at))} < {ELEMENT_LIMIT}"
         for at, parameter in self.tensors.items():
             yield f"a{at}.dtype == t{at}"
             for axis, size in enumerate(parameter.shape or ()):

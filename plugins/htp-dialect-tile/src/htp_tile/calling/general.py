@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import Any
@@ -15,7 +16,7 @@ from htp_tile.calling.arrays import Array, as_array, element_type
 from htp_tile.calling.memory import aligned_empty, private_copy
 from htp_tile.dtypes import DType
 from htp_tile.scalars import I64_RANGE, as_scalar
-from htp_tile.signature import Parameter, Signature, Solution
+from htp_tile.signature import DIM_LIMIT, ELEMENT_LIMIT, Parameter, Signature, Solution
 from htp_tile.sources import restored
 from htp_tile.symbolic import Index
 
@@ -64,6 +65,7 @@ class GeneralPath:
         for at, parameter in self._tensors:
             self._check_type(parameter, args[at])
         dims = self._solve(args)
+        self._check_limits(dims, args)
         outputs = self._outputs(args)
         staged = list(args)
         try:
@@ -113,6 +115,16 @@ class GeneralPath:
                     message = f"axis {axis} of `{parameter.name}` has length {length}, but must have length {must_be}"
                     raise self._mismatch(message, parameter, size, known, args)
         return [known[dim] for dim in self._signature.dims]
+
+    def _check_limits(self, dims: list[int], args: Sequence[Any]) -> None:
+        hint = "work on a part of the data at a time"
+        for name, size in zip(self._signature.dims, dims, strict=True):
+            if size >= DIM_LIMIT:
+                raise self._error("call.too-large", f"the dim `{name}` is {size}, but must be below 2**40", hint)
+        for at, parameter in self._tensors:
+            if math.prod(filter(None, shape := args[at].shape)) >= ELEMENT_LIMIT:
+                message = f"`{parameter.name}` has the shape {shape}, but its lengths must multiply to less than 2**48"
+                raise self._error("call.too-large", message, hint)
 
     def _mismatch(
         self, message: str, parameter: Parameter, size: Index, known: dict[str, int], args: Sequence[Any]

@@ -33,7 +33,7 @@ from htp_tile.frontend.promotion import astype
 from htp_tile.frontend.python_functions import ON_RUN_TIME_VALUES, print_values
 from htp_tile.frontend.scopes import Closure, Frame, Scope, readable, resolved
 from htp_tile.frontend.tracer import Abandoned, Poisoned, error
-from htp_tile.frontend.values import RunTime, Shaped, Size, describe, holds_run_time, words
+from htp_tile.frontend.values import RunTime, Shaped, Size, Span, describe, holds_run_time, words
 from htp_tile.language.primitives import is_primitive
 
 DEEPEST_CALL = 32
@@ -169,7 +169,9 @@ class Calls(Expressions):
         return junction
 
     def show(self, name: str, value: Any) -> None:
-        if self.debugging and isinstance(value, Shaped | int | float):
+        if self.debugging and isinstance(value, Span):
+            self.builder.do("bind", (value.first, value.length), name=name)
+        elif self.debugging and isinstance(value, Shaped | int | float):
             plain = int(value) if isinstance(value, Size) else value
             self.builder.do("bind", value.operand if isinstance(value, Shaped) else plain, name=name)
 

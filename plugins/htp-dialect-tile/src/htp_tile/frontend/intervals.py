@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from htp_tile import symbolic
 from htp_tile.normal.facts import Facts
+from htp_tile.signature import DIM_LIMIT, ELEMENT_LIMIT
 from htp_tile.symbolic import Call, Expr, Index
 
 Interval = tuple[int, int]
 
 # What sizes are taken to stay below: one alone, and a product of a few, which counts elements that exist.
-LARGEST_SIZE = 2**40
-_LARGEST_PRODUCT = 2**48
+LARGEST_SIZE, _LARGEST_PRODUCT = DIM_LIMIT, ELEMENT_LIMIT
 _MOST_TERMS, _LONGEST_TEXT = 8, 200
 
 

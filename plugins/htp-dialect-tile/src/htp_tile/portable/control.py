@@ -112,7 +112,7 @@ def print(*items: Any, sep: str = " ", end: str = "\n") -> None:
 
 @OP.declare(lambda value, *, name: None, effects=_OBSERVABLE)
 def bind(value: Any, *, name: str) -> None:
-    """Note that the user's variable `name` now holds this value, for a debugger. Only the `numpy` target heeds it."""
+    """Tell the `numpy` target's debugger that the variable `name` holds this value, or this span's start and size."""
 
 
 @OP.declare(lambda: None, effects=_OBSERVABLE)

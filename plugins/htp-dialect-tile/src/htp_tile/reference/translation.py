@@ -174,7 +174,8 @@ class Translation:
 
     def _op(self, frame: Frame, op: Op) -> str:
         if op.name == "op.bind":
-            return f"{frame.local(op.attrs['name'])} = {self._constant(watch.plain)}({self._argument(op.args[0])})"
+            shown = self._constant(_span_as_slice if isinstance(op.args[0], tuple) else watch.plain)
+            return f"{frame.local(op.attrs['name'])} = {shown}({self._argument(op.args[0])})"
         if op.name == "op.breakpoint":
             return f"{self._constant(builtins.breakpoint)}()"
         reference = watch.checked_reference(op)
@@ -189,6 +190,10 @@ class Translation:
             if result.type == INDEX:
                 lines.append(f"{target} = {self._constant(int)}({target})")
         return "; ".join(lines)
+
+
+def _span_as_slice(span: tuple[int, int]) -> slice:
+    return slice(span[0], span[0] + span[1])
 
 
 def _tuple(items: Any) -> str:

@@ -1,0 +1,45 @@
+"""Sizes that the front end's proofs rule out are refused."""
+
+import numpy as np
+import pytest
+
+import htp
+import htp_tile as tl
+
+K, M, N = tl.dims("K M N")
+
+
+@tl.kernel
+def count(x: tl.Tensor[tl.u8, K, M, N]) -> int:
+    return K * M * N
+
+
+def broadcast(*shape):
+    return np.broadcast_to(np.uint8(0), shape)
+
+
+@pytest.mark.parametrize(
+    ("x", "words"),
+    [
+        (broadcast(1, 1, 2**40), "the dim `N` is 1099511627776"),
+        (broadcast(2**16, 2**16, 2**16), "`x` has the shape (65536, 65536, 65536)"),
+        (np.empty((0, 2**40, 1), np.uint8), "the dim `M`"),
+        (np.empty((0, 2**30, 2**30), np.uint8), "less than 2**48"),
+    ],
+    ids=["a long axis", "many elements", "a long axis of nothing", "an empty axis beside many elements"],
+)
+def test_an_argument_that_is_too_large_is_refused(target, x, words):
+    with pytest.raises(htp.Error) as caught:
+        count.on(target)(x)
+    assert caught.value.code == "call.too-large" and words in caught.value.message
+
+
+def test_the_largest_sizes_are_taken(target):
+    assert count.on(target)(broadcast(1, 256, 2**40 - 1)) == 2**48 - 256
+    assert count.on(target)(np.empty((0, 3, 2**40 - 1), np.uint8)) == 0
+
+
+def test_a_dim_cannot_be_fixed_beyond_the_limit():
+    assert count.specialize(N=2**40 - 1).values == {"N": 2**40 - 1}
+    with pytest.raises(htp.Error, match=r"below 2\*\*40"):
+        count.specialize(N=2**40)
