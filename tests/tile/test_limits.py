@@ -39,6 +39,16 @@ def test_the_largest_sizes_are_taken(target):
     assert count.on(target)(np.empty((0, 3, 2**40 - 1), np.uint8)) == 0
 
 
+def test_an_int_that_is_a_length_has_a_dims_limit():
+    @tl.kernel
+    def last(x: tl.Tensor[tl.u8, N], N: int) -> int:
+        return x[N - 1]
+
+    assert last.on("numpy")(broadcast(3), 3) == 0
+    with pytest.raises(htp.Error, match=r"below 2\*\*40"):
+        last.on("numpy")(broadcast(2**40), 2**40)
+
+
 def test_a_dim_cannot_be_fixed_beyond_the_limit():
     assert count.specialize(N=2**40 - 1).values == {"N": 2**40 - 1}
     with pytest.raises(htp.Error, match=r"below 2\*\*40"):

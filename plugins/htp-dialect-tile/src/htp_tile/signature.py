@@ -85,6 +85,11 @@ class Signature:
         """The same signature, with just these parameters marked as written."""
         return replace(self, parameters=tuple(replace(each, written=each.name in names) for each in self.parameters))
 
+    def lengths_given(self) -> list[int]:
+        """The positions of the int parameters that are the length of an axis, and so have a dim's limit."""
+        lengths = {size.name for each in self.parameters for size in each.shape or () if not isinstance(size, int)}
+        return [at for at, each in enumerate(self.parameters) if not each.is_tensor and each.name in lengths]
+
     def solutions(self) -> list[Solution]:
         """How to find the dims from the arguments, in order. A dim that can't be found is left out."""
         found: list[Solution] = []

@@ -158,8 +158,8 @@ class _Generator:
                 given.add((each.parameter, each.axis))
             else:
                 yield f"{self.symbols[each.dim]} >= 0"
-        if self.dims:
-            yield f"{' | '.join(self.dims)} < {DIM_LIMIT}"
+        if sizes := [*self.dims, *(f"a{at}" for at in self.signature.lengths_given())]:
+            yield f"{' | '.join(sizes)} < {DIM_LIMIT}"
         for shape, at in {each.shape: at for at, each in self.tensors.items()}.items():
             if shape and len(shape) > 1:  # a length of 0 would hide the others, so that goes to the general path
                 yield f"0 < {' * '.join(self._axes('n', at))} < {ELEMENT_LIMIT}"

@@ -118,7 +118,8 @@ class GeneralPath:
 
     def _check_limits(self, dims: list[int], args: Sequence[Any]) -> None:
         hint = "work on a part of the data at a time"
-        for name, size in zip(self._signature.dims, dims, strict=True):
+        given = [(self._signature.parameters[at].name, args[at]) for at in self._signature.lengths_given()]
+        for name, size in [*zip(self._signature.dims, dims, strict=True), *given]:
             if size >= DIM_LIMIT:
                 raise self._error("call.too-large", f"the dim `{name}` is {size}, but must be below 2**40", hint)
         for at, parameter in self._tensors:
