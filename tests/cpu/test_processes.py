@@ -61,6 +61,12 @@ def huge_matmul(state: Started, a: tl.Tensor[tl.f32, M, K], b: tl.Tensor[tl.f32,
         for k in tl.tiles(K):
             acc += a[m, k] @ b[k, n]
         c[m, n] = acc
+
+
+@tl.kernel
+def huge_sum(state: tl.Tensor[tl.i64, 2], x: tl.Tensor[tl.f32, M, N]) -> float:
+    state[0] = 1
+    return tl.sum(tl.max(x[:, :], axis=1)) if M > 1 else tl.sum(x[0, :])
 """
 
 
@@ -120,6 +126,8 @@ except KeyboardInterrupt:
         "huge_range(state)",
         "huge_parallel_loop(state)",
         "endless_iterations(state)",
+        "huge_sum(state, ones(1, 2**39))",
+        "huge_sum(state, ones(2**22, 2**18))",
         "huge_matmul(state, ones(512, 2**30), ones(2**30, 512), np.empty((512, 512), np.float32))",
     ],
     ids=lambda call: call.partition("(")[0],

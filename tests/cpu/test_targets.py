@@ -89,7 +89,8 @@ def with_features(variant, *features, tune=""):
     "cpu, dtype, instruction",
     [
         (hardware.named("x86-64-v3"), np.int8, "vpmaddwd"),
-        (with_features("x86-64-v4", "avx512vnni"), np.int8, "vpdpwssd"),
+        (with_features("x86-64-v4", "avx512vnni"), np.int8, "vpdpbusd"),
+        (with_features("x86-64-v3", "avxvnni"), np.int8, "vpdpbusd"),
         (with_features("x86-64-v4", "avx512bf16", tune="znver4"), ml_dtypes.bfloat16, "vdpbf16ps"),
         (with_features("aarch64", "dotprod"), np.int8, "sdot"),
     ],

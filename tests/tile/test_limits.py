@@ -53,3 +53,16 @@ def test_a_dim_cannot_be_fixed_beyond_the_limit():
     assert count.specialize(N=2**40 - 1).values == {"N": 2**40 - 1}
     with pytest.raises(htp.Error, match=r"below 2\*\*40"):
         count.specialize(N=2**40)
+
+
+def test_a_product_of_unrelated_dims_wraps(target):
+    a_, b_, c_, d_ = tl.dims("A B C D")
+
+    @tl.kernel
+    def wraps(
+        a: tl.Tensor[tl.u8, a_], b: tl.Tensor[tl.u8, b_], c: tl.Tensor[tl.u8, c_], d: tl.Tensor[tl.u8, d_]
+    ) -> bool:
+        return a_ * b_ * c_ * d_ < 0
+
+    x = np.zeros(2**16, np.uint8)
+    assert wraps.on(target)(x, x, x, x[: 2**15]) is True

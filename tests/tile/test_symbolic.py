@@ -2,11 +2,12 @@
 
 import itertools
 
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from htp_tile import symbolic
 from htp_tile.normal import Builder
 from htp_tile.normal.types import INDEX
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 TEXTS = st.recursive(
     st.sampled_from(["N", "i", "i_size", "x"]) | st.integers(-4, 9).map(lambda n: f"({n})"),

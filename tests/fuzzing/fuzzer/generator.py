@@ -39,7 +39,7 @@ def generate(seed, statements=16):
     writer.body(rng.randint(statements // 2, statements))
     for dim in ranges:
         if not any(dim in tensor.dims and not tensor.returned for tensor in writer.tensors):
-            writer.input([dim])
+            writer.declare("x", writer.pick(*writer.palette), [dim], True)
     return Program(seed, writer.source(ranges), tuple(writer.tensors), ranges)
 
 

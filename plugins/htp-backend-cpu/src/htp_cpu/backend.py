@@ -8,6 +8,8 @@ import htp
 from htp_cpu import hardware
 from htp_cpu.hardware import Cpu
 
+_VNNI = frozenset(["avx512vnni", "avxvnni"])
+
 
 class CpuBackend(htp.Backend):
     def resolve(self, variant: str | None) -> htp.Target:
@@ -58,7 +60,12 @@ def target_for(cpu: Cpu, name: str = "cpu") -> htp.Target:
             htp.MemorySpace("l2", cpu.l2, 64, "thread"),
             htp.MemorySpace("l1", cpu.l1, 64, "thread"),
         ],
-        {**cpu.to_json(), "fma": bool(features & {"fma", "neon"}), "dot_products": _dot_products(cpu)},
+        {
+            **cpu.to_json(),
+            "fma": bool(features & {"fma", "neon"}),
+            "dot_products": _dot_products(cpu),
+            "unsigned_dot": bool(features & _VNNI),
+        },
     )
     converts_halves = features & {"f16c", "neon"}
     return htp.Target(name, model, ["vector.lowering", "cpu.mlir", *(["cpu.mlir.f16"] if converts_halves else [])])
@@ -71,5 +78,6 @@ def cpu_of(target: htp.Target) -> Cpu:
 def _dot_products(cpu: Cpu) -> list[str]:
     # Intel's cores have the bf16 instruction too, but it does no more in a cycle there than their f32 units.
     has_quick_bf16 = "avx512bf16" in cpu.features and cpu.tune.startswith("znver")
-    offered = {"i8": "dotprod" in cpu.features, "i16": "sse2" in cpu.features, "bf16": has_quick_bf16}
+    has_bytes = not _VNNI.union(["dotprod"]).isdisjoint(cpu.features)
+    offered = {"i8": has_bytes, "i16": "sse2" in cpu.features, "bf16": has_quick_bf16}
     return [name for name, is_offered in offered.items() if is_offered]

@@ -16,7 +16,7 @@ from htp.backends import resolve_target
 from htp.cli import apply_settings, load_programs, parse_assignments, set_option
 from htp_tile.annotations import Tile
 from htp_tile.dtypes import BUILT_IN
-from htp_tile.kernel import Kernel
+from htp_tile.program import Kernel
 
 _NEEDS_NOTHING = "numpy"
 

@@ -7,7 +7,7 @@ import htp
 def htp_extensions() -> list[htp.Extension]:
     return [
         htp.Extension(
-            "dialect", "tile", "htp_tile.kernel:Kernel", provides=["dialect.tile"], summary="Kernels over tiles."
+            "dialect", "tile", "htp_tile.program:Kernel", provides=["dialect.tile"], summary="Kernels over tiles."
         ),
         htp.Extension("kind", "element-type", "htp_tile.dtypes:DType", summary="An element type of tensors and tiles."),
         htp.Extension("kind", "intrinsics", "htp_tile.contracts:IntrinsicSet", summary="A set of intrinsics."),

@@ -21,6 +21,7 @@ class Simd:
     cores: int
     fma: bool
     dot_products: tuple[str, ...]
+    unsigned_dot: bool  # the instruction for i8 takes its right operand as u8
 
     @classmethod
     def of(cls, hardware: htp.Hardware) -> Simd:
@@ -29,7 +30,8 @@ class Simd:
         l1, l2, l3 = (hardware.space(name).capacity or 0 for name in ("l1", "l2", "l3"))
         cores = hardware.level("thread").count or 1
         dots = tuple(known.get("dot_products", ()))
-        return cls(known["vector_bytes"], known["vector_registers"], l1, l2, l3, cores, known.get("fma", False), dots)
+        fma, unsigned_dot = (known.get(name, False) for name in ("fma", "unsigned_dot"))
+        return cls(known["vector_bytes"], known["vector_registers"], l1, l2, l3, cores, fma, dots, unsigned_dot)
 
     @property
     def lanes(self) -> int:

@@ -130,11 +130,7 @@ class _Chooser(Rewriter):
         if role is Role.ROWS:
             return self._rows(loop, extent, threads)
         if role is Role.COLUMNS and loop.parallel:
-            rows = max((op.result.shape[-2] for op in walk_ops(loop.body) if op.name == "op.matmul"), key=str)
-            whole = others[Role.ROWS].stop - others[Role.ROWS].start if Role.ROWS in others else estimates.size(rows)
-            # A product with few rows is bound by memory, which streams best in long runs.
-            most = usual + _STREAM * minimum(maximum(SHORT + 1 - whole, 0), 1)
-            return self._even(extent, most, minimum(threads, 8), _LEAST_RUN, self._blocking.columns)
+            return self._columns(loop, extent, others.get(Role.ROWS), estimates, threads)
         if role is Role.INNER:
             stored = [each for each in tiles if each.name in self._plan.stored]
             most = minimum(maximum(self._machine.l2 // 8 // _breadth(stored, axis, estimates), _LEAST_RUN), usual)
@@ -148,6 +144,15 @@ class _Chooser(Rewriter):
             most = maximum(room // _breadth(tiles, axis, estimates), 1)
             return minimum(most, cdiv(extent, 8 * threads)) if loop.parallel and not tiles else most
         return usual
+
+    def _columns(self, loop: Loop, extent: Index, rows: Axis | None, estimates: Estimates, threads: Index) -> Index:
+        """One packed block; but a product with few rows is bound by memory, which streams best in long runs."""
+        products = [op for op in walk_ops(loop.body) if op.name == "op.matmul"]
+        most: Index = self._blocking.width
+        if not any(op.args[1].name in self._plan.stored for op in products):
+            height = rows.stop - rows.start if rows else estimates.size(products[0].result.shape[-2])
+            most += _STREAM * minimum(maximum(SHORT + 1 - height, 0), 1)
+        return self._even(extent, most, minimum(threads, 8), _LEAST_RUN, self._blocking.columns)
 
     def _rows(self, loop: Loop, extent: Index, threads: Index) -> Index:
         """More rows share each packing of the right matrix."""

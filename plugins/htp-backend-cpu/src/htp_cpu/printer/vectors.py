@@ -61,7 +61,7 @@ def extract(text: Text, vector: Ssa, at: int) -> Ssa:
 
 
 @HANDLERS.add("vec.dot")
-def _dot(text: Text, op: Op, a: Value, b: Value, sums: Value, *, dtype: DType) -> Ssa:
+def _dot(text: Text, op: Op, a: Value, b: Value, sums: Value, *, dtype: DType, unsigned: bool = False) -> Ssa:
     """For the element types that the hardware model lists under `dot_products`."""
     lanes, total = lanes_of(sums.type), text.operand(sums)
     elements = f"vector<{2 * lanes}xbf16>" if dtype is bf16 else spell_type(dtype, lanes * 4 // dtype.itemsize)
@@ -73,6 +73,8 @@ def _dot(text: Text, op: Op, a: Value, b: Value, sums: Value, *, dtype: DType) -
 
     if dtype is bf16:
         return intrinsic(f"llvm.x86.avx512bf16.dpbf16ps.{32 * lanes}", total, *groups)
+    if unsigned:  # the instruction's first factor is the unsigned one
+        return intrinsic(f"llvm.x86.avx512.vpdpbusd.{32 * lanes}", total, *reversed(groups))
     if dtype is i8:
         return intrinsic("llvm.aarch64.neon.sdot.v4i32.v16i8", total, *groups)
     return text.op("arith.addi", total, intrinsic(_PAIR_PRODUCTS[lanes], *groups))  # with VNNI, LLVM fuses the two

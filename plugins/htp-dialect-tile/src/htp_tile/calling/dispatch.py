@@ -17,7 +17,7 @@ from htp_tile.dtypes import DType
 from htp_tile.scalars import as_scalar, bits_of
 
 if TYPE_CHECKING:
-    from htp_tile.kernel import Kernel
+    from htp_tile.program import Kernel
 
 
 @dataclass(slots=True)

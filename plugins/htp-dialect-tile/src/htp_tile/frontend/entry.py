@@ -33,7 +33,7 @@ from htp_tile.normal.values import Value
 from htp_tile.signature import Result
 
 if TYPE_CHECKING:
-    from htp_tile.kernel import Kernel
+    from htp_tile.program import Kernel
 
 _MOST_ERRORS = 20
 
@@ -100,6 +100,8 @@ class _Entry:
         for name in signature.dims:
             self.bindings[name] = Tile(builder.keep_parameter(Value(names[name], TileType(i64)), size=True), weak=True)
             self.tracer.assume_size(names[name])
+        for lengths in [each.shape or () for each in signature.parameters] + [each.shape for each in signature.results]:
+            self.tracer.intervals.note_shape(symbolic.substitute(size, renamed) for size in lengths)
         variables: dict[str, Any] = {name: signature.constants[name] for name in self.declaration.consts}
         for each in signature.parameters:
             name = names[each.name]

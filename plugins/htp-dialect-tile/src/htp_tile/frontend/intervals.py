@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from itertools import permutations
+
 from htp_tile import symbolic
 from htp_tile.normal.facts import Facts
 from htp_tile.signature import DIM_LIMIT, ELEMENT_LIMIT
@@ -9,7 +12,7 @@ from htp_tile.symbolic import Call, Expr, Index
 
 Interval = tuple[int, int]
 
-# What sizes are taken to stay below: one alone, and a product of a few, which counts elements that exist.
+# What sizes are taken to stay below: one alone, and a product of two, or of a few of one tensor's lengths.
 LARGEST_SIZE, _LARGEST_PRODUCT = DIM_LIMIT, ELEMENT_LIMIT
 _MOST_TERMS, _LONGEST_TEXT = 8, 200
 
@@ -17,6 +20,7 @@ _MOST_TERMS, _LONGEST_TEXT = 8, 200
 class Intervals:
     def __init__(self, facts: Facts) -> None:
         self.sizes: set[str] = set()
+        self.shapes: list[list[Index]] = []  # of each argument and result: lengths whose product is bounded
         self._facts = facts
         self._factors: dict[str, Interval] = {}
 
@@ -43,10 +47,24 @@ class Intervals:
             low, high = min(corners), max(corners)
             if LARGEST_SIZE // 2 <= max(-least, most) <= _LARGEST_PRODUCT * 256:
                 sizes.append(factor)
-        if 2 <= len(sizes) <= 4 and (len(sizes) == 2 or len(set(sizes)) == len(sizes)):
+        if len(sizes) == 2 or (2 < len(sizes) <= 4 and any(self._fit(sizes, shape) for shape in self.shapes)):
             excess = LARGEST_SIZE ** len(sizes) // _LARGEST_PRODUCT
             return low // excess, -(-high // excess)
         return low, high
+
+    def note_shape(self, shape: Iterable[Index]) -> None:
+        """Of memory that exists. A length such as `M * N` stands for both."""
+        parts = [symbolic.terms(length) for length in shape]
+        self.shapes.append([symbolic.symbol(factor) for terms in parts if terms for factor in terms[-1][0]])
+
+    def _fit(self, factors: list[str], shape: list[Index]) -> bool:
+        """Whether each factor is within a length of its own."""
+        return any(
+            all(
+                self._facts.le(symbolic.symbol(factor), length) for factor, length in zip(factors, lengths, strict=True)
+            )
+            for lengths in permutations(shape, len(factors))
+        )
 
     def _factor(self, factor: str) -> Interval:
         if factor not in self._factors:

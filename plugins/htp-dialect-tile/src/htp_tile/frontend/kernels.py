@@ -29,7 +29,7 @@ from htp_tile.signature import Parameter, Signature
 
 if TYPE_CHECKING:
     from htp_tile.frontend.calls import Calls
-    from htp_tile.kernel import Kernel
+    from htp_tile.program import Kernel
 
 
 def fixed_bindings(values: Mapping[str, Any], declaration: Declaration) -> dict[str, Any]:

@@ -20,8 +20,8 @@ from htp_tile.calling.arguments import Named
 from htp_tile.calling.arrays import Array
 from htp_tile.calling.general import conversion_hint
 from htp_tile.dtypes import BUILT_IN, DType, find_dtype
-from htp_tile.kernel import Kernel
 from htp_tile.portable.elementwise import cast
+from htp_tile.program import Kernel
 from htp_tile.running import npy
 from htp_tile.scalars import as_scalar
 from htp_tile.signature import Parameter, Signature

@@ -185,16 +185,22 @@ def lane(x: Any, *, at: int) -> Any:
     return x[at]
 
 
-def _dot_rule(a: Operand, b: Operand, sums: Operand, *, dtype: DType) -> TileType:
+def _dot_rule(a: Operand, b: Operand, sums: Operand, *, dtype: DType, unsigned: bool = False) -> TileType:
     holds(i32, a, b)
     holds(f32 if dtype.is_float else i32, sums)
     return TileType(tile(sums).dtype, common_shape((a, b, sums)))
 
 
 @VEC.declare(_dot_rule)
-def dot(a: Any, b: Any, sums: Any, *, dtype: DType) -> Any:
-    """Add to each lane of `sums` the dot product of the elements of `dtype` grouped in that lane of `a` and of `b`."""
-    left, right = (np.ascontiguousarray(x).view(dtype.dtype).astype(sums.dtype).reshape(len(sums), -1) for x in (a, b))
+def dot(a: Any, b: Any, sums: Any, *, dtype: DType, unsigned: bool = False) -> Any:
+    """Add to each lane of `sums` the dot product of the elements of `dtype` grouped in that lane of `a` and of `b`.
+
+    With `unsigned`, those of `b` are u8.
+    """
+    left, right = (
+        np.ascontiguousarray(x).view(each).astype(sums.dtype).reshape(len(sums), -1)
+        for x, each in ((a, dtype.dtype), (b, np.dtype(np.uint8) if unsigned else dtype.dtype))
+    )
     return sums + (left * right).sum(axis=1, dtype=sums.dtype)
 
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from htp_passes.machine import SHORT, SKINNY
 from htp_passes.vector.nests import Nests
-from htp_passes.vector.packing import Format, is_crosswise, pack_panels, usable_rows
+from htp_passes.vector.packing import Format, first_sums, is_crosswise, pack_panels, usable_rows
 from htp_passes.vector.reductions import reduce_tile
 from htp_passes.vector.register_tiles import RegisterTiles, deliver
 from htp_passes.vector.tiles import Stored, Tile, converted, mapped
@@ -163,5 +163,6 @@ def _packed_product(total: DType, left: DType, right: DType, nests: Nests) -> No
             rows = usable_rows(nests, form, packed_rows, a.sliced([(band, band_rows, 1), (layer, depth, 1)]), crosswise)
             with builder.spans(0, band_rows, blocking.rows, "row") as (row, height):
                 upcoming = a.sliced([(band + band_step, blocking.rows, 1), (layer, depth, 1)])
-                tiles = RegisterTiles(nests, form, rows.narrowed(0, (row, height, 1)), packed, upcoming)
+                these = rows.narrowed(0, (row, height, 1))
+                tiles = RegisterTiles(nests, form, these, packed, upcoming, first_sums(nests, form, these, words))
                 tiles.multiply(c.sliced([(band + row, height, 1), (block, width, 1)]), edge, adds, is_far)

@@ -17,8 +17,9 @@ from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Function, Loop
 from htp_tile.normal.types import INDEX, PointerType, Shape
 from htp_tile.normal.values import Callee, Operand, Value
-from htp_tile.symbolic import Index, minimum, round_up, symbol
+from htp_tile.symbolic import Index, minimum, names, round_up, symbol
 
+_TURNS_BETWEEN_POLLS = 256
 Visit = Callable[[Step, Point], None]
 
 
@@ -121,9 +122,20 @@ class Nests:
         """Scalar loops over the axes not in `skip`. Those get 0."""
         with ExitStack() as loops:
             yield [
-                0 if axis in skip or size == 1 else loops.enter_context(self.builder.range(0, size))
+                0 if axis in skip or size == 1 else loops.enter_context(self.spans(size, 1))[0]
                 for axis, size in enumerate(shape)
             ]
+
+    @contextmanager
+    def spans(self, extent: Index, size: int, named: str = "i") -> Iterator[tuple[Index, Index]]:
+        """An outer loop of a nest. If no tile size limits it, it lets an interrupt in now and then."""
+        builder = self.builder
+        with builder.loop([axis := builder.axis(0, extent, size, named, spans=size > 1)]) as opened:
+            is_limited = all(builder.facts.bounds(name)[1] for name in names(extent))
+            if not is_limited:
+                with builder.when(builder.op("eq", (opened.index + size) % (size * _TURNS_BETWEEN_POLLS), 0)):
+                    builder.do("vec.poll")
+            yield opened.index, symbol(axis.size) if axis.size else 1
 
     def fast_step(self, width: int, row: Row | None = None) -> Step:
         return Step(self.builder, row or Row(), width, is_fast=True, stream_above=self.machine.l3 // 4)

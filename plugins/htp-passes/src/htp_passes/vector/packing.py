@@ -12,10 +12,11 @@ from typing import Any
 from htp_passes.machine import Blocking, Simd
 from htp_passes.vector.lanes import Lanes, Ramp, Step
 from htp_passes.vector.nests import Nests
-from htp_passes.vector.tiles import Stored, converted
+from htp_passes.vector.reductions import reduce_tile
+from htp_passes.vector.tiles import Stored, Uniform, converted, mapped
 from htp_passes.vector.transposes import copy_crosswise
 from htp_passes.vector.views import View
-from htp_tile.dtypes import DType, as_dtype, i16, i32
+from htp_tile.dtypes import DType, as_dtype, i8, i16, i32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index, cdiv, round_up
@@ -28,11 +29,15 @@ _PAGE = 4096
 
 @dataclass(frozen=True)
 class Format:
-    """Products of `element`s are summed in `total`."""
+    """Products of `element`s are summed in `total`.
+
+    With a `bias`, the right matrix is packed as unsigned bytes that much greater, and sums start that much lower.
+    """
 
     element: DType
     total: DType
     blocking: Blocking
+    bias: int = 0
 
     @classmethod
     def choose(cls, left: DType, right: DType, total: DType, machine: Simd) -> Format:
@@ -46,7 +51,7 @@ class Format:
             each for each in offered if holds(each, left) and holds(each, right) and each.is_float == total.is_float
         )
         element = next(fitting, total) if total.bits == 32 and total.kind != "uint" else total
-        return cls(element, total, machine.blocking(total))
+        return cls(element, total, machine.blocking(total), 128 if element is i8 and machine.unsigned_dot else 0)
 
     @property
     def group(self) -> int:
@@ -99,6 +104,16 @@ def usable_rows(nests: Nests, form: Format, packed: Value, matrix: View, crosswi
     return _packed(builder.op("vec.base", builder.get(address)), (rows, depth), pitch)
 
 
+def first_sums(nests: Nests, form: Format, rows: View, words: Index) -> View | None:
+    """For each packed row, what cancels the bias."""
+    if not form.bias:
+        return None
+    pointer, shape = form.elements(nests.builder, rows.pointer), (rows.shape[0], words * form.group)
+    elements = _packed(pointer, shape, rows.strides[0] * form.group, rows.offset * form.group)
+    totals = reduce_tile(nests, converted(Stored(elements), i32), "sum", 1)
+    return nests.stored(mapped("op.mul", i32, totals, Uniform(-form.bias, i32)))
+
+
 def pack_rows(nests: Nests, form: Format, packed: Value, matrix: View, crosswise: Operand = False) -> None:
     builder, (rows, depth) = nests.builder, matrix.shape
     destination = _packed(form.elements(builder, packed), (rows, depth), form.row_pitch * form.group)
@@ -126,6 +141,10 @@ def pack_panels(nests: Nests, form: Format, packed: Value, matrix: View, words: 
         lambda: _pack_panels_from_columns(nests, form, packed, matrix, words),
         lambda: _pack_panels_from_rows(nests, form, packed, matrix, words),
     )
+    if form.bias:
+        shape = cdiv(matrix.shape[1], form.blocking.columns), words * form.blocking.columns
+        block = _packed(packed, shape, form.panel_pitch(words))
+        nests.write(block, mapped("op.xor", i32, Stored(block), Uniform(0x80808080 - 2**32, i32)))
 
 
 def _pack_panels_from_columns(nests: Nests, form: Format, packed: Value, matrix: View, words: Index) -> None:

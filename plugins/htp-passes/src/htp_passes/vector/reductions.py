@@ -78,7 +78,7 @@ class _Reducer:
         builder, extent = self.builder, self.shape[self.axis]
         if self.kind == "sum" and self.dtype.is_float and not builder.facts.le(extent, _SUM_BLOCK):
             totals = [builder.variable(builder.full(0, f64), "total") for _ in points]
-            with builder.spans(0, extent, _SUM_BLOCK, "block") as span:
+            with self.nests.spans(extent, _SUM_BLOCK, "block") as span:
                 for total, part in zip(totals, self._parts(points, widths, *span), strict=True):
                     builder.set(total, builder.get(total) + builder.cast(part, f64))
             results = [builder.cast(builder.get(total), self.dtype) for total in totals]
@@ -108,7 +108,7 @@ class _Reducer:
     def down_columns(self) -> None:
         builder, combine, neutral = self.builder, COMBINE[self.kind], identity(self.kind, self.dtype)
         self.nests.write(self.totals, Uniform(neutral, self.totals.dtype))
-        with builder.spans(0, self.shape[self.axis], self.rows_at_once, "rows") as (first, count):
+        with self.nests.spans(self.shape[self.axis], self.rows_at_once, "rows") as (first, count):
 
             def visit(step: Step, point: Point) -> None:
                 running = _Running(builder, self.kind, self.dtype, step.width)

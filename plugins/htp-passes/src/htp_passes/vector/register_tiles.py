@@ -35,6 +35,7 @@ class RegisterTiles:
     rows: View
     panels: View
     upcoming: View | None = None
+    first_sums: View | None = None  # one for each row, if not zero
 
     def multiply(self, c: View, edge: View, adds: Value, is_far: Operand = False) -> None:
         """A tile that does not fit in `c` goes by way of `edge`. If `c` `is_far`, it is asked for early."""
@@ -85,8 +86,12 @@ class RegisterTiles:
 
     def _sums(self, panel: Index, rows: int, columns: int, unroll: int) -> Sums:
         builder, form, lanes = self.nests.builder, self.form, self.form.blocking.lanes
-        zero, starts = builder.full(0, form.total, (lanes,)), range(0, columns, lanes)
-        sums = {(row, column): builder.variable(zero, "sum") for row in range(rows) for column in starts}
+        sums: Sums = {}
+        starts = range(0, columns, lanes)
+        for row in range(rows):
+            start = builder.op("vec.read", self.first_sums.pointer, self._row(row)) if self.first_sums else 0
+            vector = builder.full(start, form.total, (lanes,))
+            sums |= {(row, column): builder.variable(vector, "sum") for column in starts}
         right = builder.op("vec.advance", self.panels.pointer, self.panels.at((panel, 0, 0)), named="right")
         lefts = [
             builder.op("vec.advance", self.rows.pointer, self.rows.at((self._row(row), 0)), named="left")
@@ -116,6 +121,6 @@ class RegisterTiles:
     def _add_product(self, left: Value, right: Value, total: Value) -> Value:
         builder = self.nests.builder
         if self.form.group > 1:
-            return builder.op("vec.dot", left, right, total, dtype=self.form.element)
+            return builder.op("vec.dot", left, right, total, dtype=self.form.element, unsigned=bool(self.form.bias))
         fuses = total.dtype.is_float and self.nests.machine.fma
         return builder.op("fma", left, right, total) if fuses else total + left * right
