@@ -211,3 +211,32 @@ def test_a_long_chain_of_operations():
     for step in STEPS:
         want = want * 3 + step
     assert np.array_equal(got, want)
+
+
+@tl.kernel
+def rolled(x: Vector) -> Vector:
+    y = tl.empty(N, tl.f32)
+    for j in tl.each(N):
+        y[j] = x[j - 1] + 1
+    return y
+
+
+@tl.kernel
+def generations(x: Vector, turns: int, out: tl.Tensor[tl.f32, 4, N]):
+    older = kept = first = x
+    for turn in range(turns):
+        before = x
+        for _ in range(2):
+            x = rolled(x)
+        older = before
+        grown = tl.empty(N * 4**turn, tl.f32, fill=turn)
+        if turn == 1:
+            kept, first = x, grown
+    out[0, :], out[1, :], out[2, :], out[3, :] = x[:], older[:], kept[:], first[:N]
+
+
+@pytest.mark.parametrize("n", [4, 300])
+def test_each_turn_of_a_loop_makes_a_new_tensor(target, n):
+    x, out = whole_numbers(n), np.zeros((4, n), np.float32)
+    generations.specialize(N=n).on(target)(x, 5, out)
+    assert np.array_equal(out, [*(np.roll(x, steps) + steps for steps in (10, 8, 4)), np.ones(n)])

@@ -57,16 +57,18 @@ def _advance(text: Text, op: Op, pointer: Value, offset: Index) -> Ssa:
 
 
 @HANDLERS.add("vec.scratch")
-def _scratch(text: Text, op: Op, shape: Shape, *, slot: int, dtype: DType) -> Ssa:
+def _scratch(text: Text, op: Op, shape: Shape, slot: Index, *, dtype: DType) -> Ssa:
     count = product(shape)
-    if isinstance(count, int) and count <= _MOST_ON_THE_STACK:  # where LLVM may turn it into registers
+    if (
+        isinstance(count, int) and isinstance(slot, int) and count <= _MOST_ON_THE_STACK
+    ):  # where LLVM may turn it into registers
         return text.stack(-(-(count + SLACK) * dtype.itemsize // 64) * 64, zeroed=True)
     estimate = text.constant(1, f64)  # an integer product could wrap round to a small size
     for extent in shape:
         estimate = text.op("arith.mulf", estimate, text.convert("arith.uitofp", text.index(extent), "f64"))
     is_sane = text.compare("olt", estimate, text.constant(_MOST_ELEMENTS, f64))
     size = text.select(is_sane, text.index((count + SLACK) * dtype.itemsize), text.constant(-1))
-    return text.call("htp_v1_scratch", [WORKER, text.constant(slot), size], POINTER)[0]
+    return text.call("htp_v1_scratch", [WORKER, text.index(slot), size], POINTER)[0]
 
 
 @HANDLERS.add("op.variable")

@@ -104,10 +104,11 @@ class Memory:
                 return False
             self._views[target.name] = op
         before = self._roots.get(target.name, frozenset())
-        self._roots[target.name] = before.union(*(self._targets(source) for source in sources))
+        self._roots[target.name] = before.union(*(self.targets(source) for source in sources))
         return self._roots[target.name] != before
 
-    def _targets(self, value: Value) -> frozenset[str]:
+    def targets(self, value: Value) -> frozenset[str]:
+        """The roots that a tensor, a pointer or a variable of tensors may refer to."""
         is_cell = isinstance(value.type, VariableType)
         return self._roots.get(value.name, frozenset() if is_cell else frozenset([value.name]))
 
@@ -115,7 +116,7 @@ class Memory:
         """The roots that a tensor or pointer may be part of; for a variable, the variable; for a tile, none."""
         if not isinstance(value, Value) or isinstance(value.type, TileType):
             return frozenset()
-        return frozenset([value.name]) if isinstance(value.type, VariableType) else self._targets(value)
+        return frozenset([value.name]) if isinstance(value.type, VariableType) else self.targets(value)
 
     def reads(self, statement: Statement) -> frozenset[str]:
         return self._touched(statement)[0]

@@ -112,10 +112,11 @@ def _concatenate(lowering: Lowering, op: Op, parts: tuple[Value, ...], *, axis: 
 
 @HANDLERS.add("op.empty")
 def _empty(lowering: Lowering, op: Op, shape: Shape, *, dtype: DType) -> View:
-    if op.result.name not in lowering.plan.def_use.returned:
-        return replace(
-            lowering.nests.scratch(dtype, shape, padded=False), roots=frozenset([op.result.name]), is_scratch=False
-        )
+    name, def_use = op.result.name, lowering.plan.def_use
+    if name not in def_use.returned:
+        slot = lowering.nests.new_slot(lowering.slots_holding(name) if any(def_use.loops_around(op)) else ())
+        buffer = lowering.nests.scratch(dtype, shape, padded=False, slot=slot)
+        return replace(buffer, roots=frozenset([name]), is_scratch=False, slot=slot)
     lowering.keep(op, shape)
     return lowering.tensor_view(op.result, lowering.mapped(op.result), row_major(shape))
 

@@ -73,8 +73,8 @@ def as_tensor(pointer: Pointer) -> Pointer:
     return pointer
 
 
-@VEC.declare(lambda shape, *, slot, dtype: PointerType(dtype), effects=Effects(allocates=True))
-def scratch(shape: tuple[int, ...], *, slot: int, dtype: DType) -> Pointer:
+@VEC.declare(lambda shape, slot, *, dtype: PointerType(dtype), effects=Effects(allocates=True))
+def scratch(shape: tuple[int, ...], slot: int, *, dtype: DType) -> Pointer:
     """Room for this shape and `SLACK` more elements, 64-byte aligned. It lasts until the slot is asked for again."""
     return Pointer(np.zeros(int(np.prod(shape)) + SLACK, dtype.dtype), 0)
 

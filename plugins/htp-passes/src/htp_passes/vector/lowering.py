@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,6 +56,7 @@ class _Scope:
     position: int = 0
     tiles: list[str] = field(default_factory=list)
     buffers: set[View] = field(default_factory=set)
+    holders: list[tuple[frozenset[str], Callable[[], Index]]] = field(default_factory=list)
 
     def live(self, including_now: bool) -> list[str]:
         return [name for name in self.tiles if self.last_uses.get(name, -1) + including_now > self.position]
@@ -206,6 +207,14 @@ class Lowering(Rewriter):
                 self.awaiting_reduction.add(result.name)
             else:
                 self.store(result.name)
+
+    def note_holder(self, roots: frozenset[str], slot: Callable[[], Index]) -> None:
+        """For the rest of this block, something may refer to one of these tensors, in the slot that `slot` gives."""
+        self._scopes[-1].holders.append((roots, slot))
+
+    def slots_holding(self, root: str) -> list[Index]:
+        """Where tensors may live on that the same statement made in earlier turns of a loop."""
+        return [slot() for scope in self._scopes for roots, slot in scope.holders if root in roots]
 
     def buffer_for(self, name: str) -> View:
         """Where to keep a tile: over an input that nothing else needs, which is warm in the cache, or somewhere new."""

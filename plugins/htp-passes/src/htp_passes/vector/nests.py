@@ -57,11 +57,11 @@ class Nests:
     def __init__(self, builder: Builder, module: Module) -> None:
         self.builder, self.module, self.machine = builder, module, module.machine
 
-    def scratch(self, dtype: DType, shape: Shape, padded: bool = True, slot: int | None = None) -> View:
+    def scratch(self, dtype: DType, shape: Shape, padded: bool = True, slot: Index | None = None) -> View:
         """A buffer, good until control comes here again."""
         slot = self.new_slot() if slot is None else slot
         room = self._padded(shape) if padded else shape
-        pointer = self.builder.op("vec.scratch", room, slot=slot, dtype=dtype, named="buffer")
+        pointer = self.builder.op("vec.scratch", room, slot, dtype=dtype, named="buffer")
         return self.buffer_at(pointer, shape, padded)
 
     def buffer_at(self, pointer: Value, shape: Shape, padded: bool = True) -> View:
@@ -106,9 +106,14 @@ class Nests:
             return a if condition else b
         return self.builder.op("select", condition, a, b, named=named).index
 
-    def new_slot(self) -> int:
-        self.module.slots += 1
-        return self.module.slots - 1
+    def new_slot(self, taken: Sequence[Index] = ()) -> Index:
+        """One of some slots that nothing else has, which at run time is none of `taken`."""
+        first, builder = self.module.slots, self.builder
+        self.module.slots += len(taken) + 1
+        slot: Index = first
+        for other in range(first + 1, self.module.slots):
+            slot = self.either(self.where(*(builder.op("ne", each, other) for each in taken)), other, slot, "slot")
+        return slot
 
     def widths(self, *tiles: Tile, accumulates: bool = False) -> Widths:
         parts = {part for tile in tiles for part, _ in tile.parts() if part.shape}

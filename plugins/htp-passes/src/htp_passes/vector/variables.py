@@ -81,14 +81,20 @@ class _Reference:
         self._lowering, builder = lowering, lowering.builder
         self._address = builder.op("variable", (), dtype=variable.dtype, tensor=True, named=variable.name)
         self._strides = [builder.variable(0, f"{variable}_step") for _ in variable.shape]
+        self._slot = builder.variable(-1, f"{variable}_slot")
+        lowering.note_holder(lowering.memory.targets(variable), lambda: builder.get(self._slot).index)
 
     def get(self, op: Op) -> View:
         builder = self._lowering.builder
         strides = [builder.get(each).index for each in self._strides]
-        return self._lowering.tensor_view(op.result, builder.get(self._address), strides)
+        view = self._lowering.tensor_view(op.result, builder.get(self._address), strides)
+        slot = builder.get(self._slot).index
+        self._lowering.note_holder(view.roots, lambda: slot)
+        return replace(view, slot=slot)
 
     def set(self, op: Op, value: Value) -> None:
         builder, view = self._lowering.builder, self._lowering.views[value.name]
         builder.set(self._address, builder.op("vec.as_tensor", builder.op("vec.advance", view.pointer, view.offset)))
+        builder.set(self._slot, view.slot)
         for variable, stride in zip(self._strides, view.strides, strict=True):
             builder.set(variable, stride)

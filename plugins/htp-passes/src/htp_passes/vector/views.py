@@ -36,6 +36,7 @@ class View:
     likely_unit: str | None = None  # a run-time stride that is usually 1, and gets the fast version
     is_scratch: bool = False  # a vector read may run past the end of a row
     padding: int = 0  # rows are padded to a multiple of this, so a vector write may too
+    slot: Index = -1  # of the scratch memory that holds a tensor which the kernel made
     bulk: Index = 0  # the bytes of the whole tensor, if the kernel only writes it
 
     @property
