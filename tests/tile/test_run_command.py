@@ -33,6 +33,11 @@ def count(ids: tl.Tensor[tl.i32, N], counts: tl.Tensor[tl.i32, M]) -> int:
     return N
 
 @tl.kernel
+def block(x: tl.Tensor[tl.f32, N], size: tl.Const[int]):
+    assert size <= 16
+    x[:size] = 0
+
+@tl.kernel
 def centre(x: tl.Tensor[tl.f32, N]):
     for n in tl.parallel(N):
         x[n] = x[n] - tl.mean(x[n])
@@ -85,8 +90,22 @@ def test_random_ints_are_usable_as_indices(htp):
     assert htp("run k.py:count --target numpy --random N=100,M=3 --check")[0] == 0
 
 
-def test_a_result_that_depends_on_open_sizes_is_reported(htp):
-    status, _, errors = htp("run k.py:centre --target numpy --random N=50 --check")
+def test_a_negative_number_is_a_value_and_a_mistyped_option_is_not(htp):
+    assert htp("run k.py:scale --target numpy x.npy -2.5 -o y.npy")[0] == 0
+    assert np.array_equal(np.load("y.npy"), X * -2.5)
+    status, _, errors = htp("run k.py:scale x.npy --chek")
+    assert status == 2 and "--check" in errors
+
+
+def test_check_tries_values_for_a_constant_with_no_default(htp):
+    status, printed, _ = htp("check k.py:block")
+    assert status == 0 and "block: ok (with size=16" in printed
+    assert htp("check k.py:block --set size=32")[0] == 1
+
+
+@pytest.mark.parametrize("length", [2, 3, 4, 50])
+def test_a_result_that_depends_on_open_sizes_is_reported(htp, length):
+    status, _, errors = htp(f"run k.py:centre --target numpy --random N={length} --check")
     assert status == 1 and "run.size-dependent" in errors
 
 

@@ -19,6 +19,7 @@ from htp_tile.dtypes import BUILT_IN
 from htp_tile.program import Kernel
 
 _NEEDS_NOTHING = "numpy"
+_SAMPLES = (64, 16, 4, 2, 1, 3, 256, 1024)
 
 
 @dataclass
@@ -41,6 +42,26 @@ def _choices(kernel: Kernel) -> Iterator[list[dict[str, Any]]]:
     for values in product(*listed.values()):
         fixed = dict(zip(listed, values, strict=True))
         yield [fixed | dict.fromkeys(free, dtype) for dtype in likeliest_first] if free else [fixed]
+
+
+def _check_with_samples(name: str, program: htp.Program, target: str) -> _Report:
+    """A numeric `Const` with no value can't be tried at them all, so it is enough that one usual value suits it."""
+    consts = program.declaration.consts if isinstance(program, Kernel) else {}
+    kinds = {key: each.type.type for key, each in consts.items() if each.default is None and key not in program.values}
+    kinds = {key: kind for key, kind in kinds.items() if kind is not bool}
+    if not kinds:
+        return _check(name, program, target)
+    failed = []
+    for sample in _SAMPLES:
+        values = {key: kind(sample) for key, kind in kinds.items()}
+        report = _check(name, program.specialize(**values), target)
+        tried = f"with {', '.join(f'{key}={value}' for key, value in values.items())}; `--set` checks other values"
+        if report.passed or report.errors:
+            report.remark = f"{report.remark}; {tried}" if report.remark else tried
+        if not report.errors:
+            return report
+        failed.append(report)
+    return failed[0]
 
 
 def _check(name: str, program: htp.Program, target: str) -> _Report:
@@ -93,7 +114,7 @@ def _reports(spec: str, target: str, settings: tuple[str, ...]) -> list[_Report]
                     if not error.code.endswith(".unknown-setting"):
                         raise
                     unknown[setting].append(error)
-            reports.append(_check(name, apply_settings(program, ()), target))
+            reports.append(_check_with_samples(name, apply_settings(program, ()), target))
         except htp.Error as error:
             reports.append(_Report(name, errors=list(error.errors)))
     for errors in unknown.values():

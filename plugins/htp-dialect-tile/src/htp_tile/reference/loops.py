@@ -14,7 +14,10 @@ _MOST_GROWTH = 4096
 
 @dataclass(frozen=True)
 class OpenSize:
-    """The span size of open axis `number`, of `count`. It is odd, and no other axis of the program ever has it."""
+    """The span size of open axis `number`, of `count`. It is odd, and no other axis of the program has it.
+
+    The `second` size cuts the range elsewhere: into single positions, if the first does not cut it at all.
+    """
 
     number: int
     count: int
@@ -23,7 +26,10 @@ class OpenSize:
     def __call__(self, start: int, stop: int) -> int:
         stride = 2 * self.count
         growth = min(max(stop - start, 0) // _TILES_PER_RANGE, _MOST_GROWTH) // stride
-        return 3 + 2 * self.number + stride * (growth * 3 // 2 + 1 if self.second else growth)
+        first = 3 + 2 * self.number + stride * growth
+        if not self.second:
+            return first
+        return 1 if first >= stop - start else first + stride * (growth // 2 + 1)
 
 
 def ints(start: int, stop: int, step: int) -> range:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import difflib
 import io
 import json
 import math
 import os
+import re
 import statistics
 import sys
 import time
@@ -194,9 +196,18 @@ def _run(
     return report, outputs, failure
 
 
-@click.command("run")
-@click.argument("spec", metavar="PACKAGE|FILE:NAME")
-@click.argument("words", metavar="[A.npy | VALUE | NAME=A.npy | NAME=VALUE]...", nargs=-1)
+def _refuse_options(context: click.Context, parameter: click.Parameter, given: Any) -> Any:
+    """Click passes unknown options on, so that `-2.5` can be a value; the others are mistakes."""
+    for word in given if isinstance(given, tuple) else (given,):
+        if word.startswith("-") and not re.match(r"-(\.?\d|inf|nan)", word) and not os.path.exists(word):
+            name, known = word.partition("=")[0], [name for each in context.command.params for name in each.opts]
+            raise click.NoSuchOption(name, possibilities=difflib.get_close_matches(name, known), ctx=context)
+    return given
+
+
+@click.command("run", context_settings={"ignore_unknown_options": True})
+@click.argument("spec", metavar="PACKAGE|FILE:NAME", callback=_refuse_options)
+@click.argument("words", metavar="[A.npy | VALUE | NAME=A.npy | NAME=VALUE]...", nargs=-1, callback=_refuse_options)
 @click.option(
     "-o", "--out", multiple=True, metavar="[NAME=]FILE", help="Save the next output, or a named one, as .npy."
 )

@@ -51,7 +51,8 @@ def open_package(
 
 def _compile_for(kernel: Kernel, words: Sequence[str], target: str | None) -> tuple[htp.Package, dict[str, Any]]:
     """As in a call, the arguments bind dtype variables and constants."""
-    parameters = {each.name: each for each in kernel.declaration.parameters if each.name not in kernel.values}
+    fixed = kernel.declaration.consts.keys() & kernel.values.keys()
+    parameters = {each.name: each for each in kernel.declaration.parameters if each.name not in fixed}
     given: dict[str, Any] = {}
     for name, text in _by_name(words, kernel.name, list(parameters.values()), list(kernel.values)).items():
         written = parameters[name].type if name in parameters else Const(None)
