@@ -85,7 +85,7 @@ def takes_tile(x: tl.Tile[tl.f32, 4]): ...
         (no_dtype, "must start with an element type"),
         (bare, "needs a subscript"),
         (negative, "is not a size"),
-        (halved, "unsupported operand"),
+        (halved, "divided with `/`"),
         (undefined, "did you mean `N`?"),
         (text, "`str` is not a type"),
         (const_text, "not a constant's type"),

@@ -117,6 +117,29 @@ def compiled(tmp_path):
         ("global SHARED\nSHARED = 1", "refused-syntax", "global"),
         ("v = tl.sum(np.zeros(5000))", "too-large", "tensor parameter"),
         ("v = tl.einsum('ij,j', x[:], x[:])", "bad-argument", "labels"),
+        ("v = tl.load(x, slice(-1, N + 1), fill=9)", "bad-index", "`tl.arange(start, stop)`"),
+        ("v = x if n else x * 2\nx[0] = 1\ny[0] = v", "incompatible-paths", "`x[:]`"),
+        ("x[0] = 1\ny[0] = x if n else x * 2", "incompatible-paths", "`x[:]`"),
+        ("v = x if n else x * 2\nv += 1", "incompatible-paths", "`v = v + ...`"),
+        ("v = pow(n, 5, 7)", "bad-call", "modulus"),
+        ("v = math.sin(n, n)", "bad-call", "`sin` can't take"),
+        ("v = math.lgamma(n)", "bad-call", "`math.lgamma`"),
+        ("v = x.astype()", "bad-call", "`astype` can't take"),
+        ("v = tl.sort(x, kind='fast')", "bad-argument", "every sort is stable"),
+        ("v = tl.roll(y, (1, 2, 3), (0, 1))", "bad-argument", "3 shifts for 2 axes"),
+        ("v = x.to(tl.f16)", "unknown-attribute", "astype"),
+        ("v = x.unsqueeze(0)", "unknown-attribute", "expand_dims"),
+        ("v = x.strides", "unknown-attribute", "no pointers"),
+        ("v = x.sum(dim=0)", "bad-call", "did you mean `axis`?"),
+        ("v = tl.softmax(x)", "unknown-attribute", "tl.exp"),
+        ("v = tl.log10(x)", "unknown-attribute", "math.log(10)"),
+        ("v = tl.program_id(0)", "unknown-attribute", "tl.parallel"),
+        ("v = tl.load(x, 0, mask=n > 0)", "bad-call", "`fill=`"),
+        ("v = tl.concatenate(x, x)", "bad-argument", "[a, b]"),
+        ("for m, k in tl.parallel((M, N)):\n pass", "not-an-integer", "one by one"),
+        ("v = tl.zeros_like(x)\nv[0] = 1", "immutable", "tl.empty_like(x, fill=0)"),
+        ("x[n : n + 2] = y", "shape-mismatch", "a place of shape (?,)"),
+        ("for m in tl.parallel(M):\n x[m] = y", "shape-mismatch", "(m.size,)"),
     ],
 )
 def test_a_mistake(compiled, body, code, words):
@@ -143,6 +166,17 @@ def test_a_mistake(compiled, body, code, words):
 )
 def test_what_may_be_right_is_accepted(compiled, body):
     assert compiled(body).name == "kernel"
+
+
+def test_pytorchs_functions_point_at_the_languages():
+    torch = pytest.importorskip("torch")
+
+    @tl.kernel
+    def kernel(x: tl.Tensor[tl.f32, 4]):
+        return torch.exp(x)
+
+    with pytest.raises(htp.Error, match="use `tl.exp`"):
+        htp.compile(kernel, "numpy")
 
 
 def test_several_errors_and_no_echoes(compiled):

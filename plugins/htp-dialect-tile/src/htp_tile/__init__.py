@@ -15,7 +15,10 @@ else:
         if not is_module and (name == "__all__" or not name.startswith("_")):
             globals().update(_names())
         if name not in globals():
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+            message = f"module {__name__!r} has no attribute {name!r}"
+            if not is_module and not name.startswith("_"):
+                message += f": {import_module('htp_tile.spellings').advice_for(name, globals()['__all__'])}"
+            raise AttributeError(message, name="")  # with a name, Python would add a near miss of its own
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import unicodedata
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -54,8 +54,16 @@ def _checked_name(name: object, what: str, hint: str) -> str:
     return unicodedata.normalize("NFKC", name)  # as Python does with the identifiers in source
 
 
+class _Annotation:
+    def __or__(self, other: object) -> NoReturn:
+        hint = "give it one type; for an optional tensor, add a `tl.Const[bool]` that says whether to use it"
+        raise htp.Error("tile.bad-annotation", f"`{self}` can't be part of a union", hint=hint)
+
+    __ror__ = __or__
+
+
 @dataclass(frozen=True, repr=False)
-class Shaped:
+class Shaped(_Annotation):
     """A subscript only records what is written; mistakes wait for the compile, which knows the line."""
 
     dtype: Any
@@ -78,7 +86,7 @@ class Tile(Shaped):
 
 
 @dataclass(frozen=True, repr=False)
-class Const:
+class Const(_Annotation):
     """`Const[int]`, `Const[float]` or `Const[bool]`: a parameter that is known at compile time."""
 
     type: Any

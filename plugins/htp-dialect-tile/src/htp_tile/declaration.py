@@ -257,7 +257,8 @@ class _Reader:
             hint = near or "define it before the kernel; sizes come from `tl.dims`, element types from `tl.dtype_var`"
             raise _bad(f"the annotation `{text}` uses `{cause.name}`, which is not defined", where, hint) from None
         except Exception as cause:
-            raise _bad(f"the annotation `{text}` fails: {describe(cause)}", where, _KNOWN_TYPES) from None
+            hint = cause.hint if isinstance(cause, htp.Error) else _KNOWN_TYPES
+            raise _bad(f"the annotation `{text}` fails: {describe(cause)}", where, hint) from None
 
 
 def check_type(written: Any, where: htp.Location | None) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import htp
 from htp.backends import resolve_target
@@ -24,7 +24,10 @@ class Kernel(htp.Program):
 
     default_target = "cpu"
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any] | None = None, **options: Any) -> None:
+        if function is None or options:
+            hint = "write `@tl.kernel` with no parentheses; choose a target with `kernel.on(target)`"
+            raise htp.Error("tile.bad-usage", "`tl.kernel` takes a function, and no options", hint=hint)
         super().__init__(function)
         self._scope = annotation_scope(function)
         self._calls: dict[tuple[Any, bool], Callable[..., Any]] = {}
@@ -46,8 +49,14 @@ class Kernel(htp.Program):
         remember_files({self.declaration.where.file, *(where.file for where in places if where)})
         return captured.unit
 
-    def specialize(self, /, **values: Any) -> Self:
+    def __getitem__(self, grid: object) -> NoReturn:
+        hint = f"call `{self.name}(...)` directly, and loop inside it with `tl.parallel`"
+        raise htp.Error("tile.bad-usage", f"`{self.name}` takes no launch grid", hint=hint)
+
+    def specialize(self, /, *unnamed: Any, **values: Any) -> Self:
         """A new kernel with these dims, dtype variables or `Const` parameters fixed."""
+        if unnamed:
+            raise self._bad_value("`specialize` takes its values by name", "write `specialize(T=tl.f32, N=64)`")
         checked = {name: self._checked(name, value) for name, value in values.items()}
         for name in checked.keys() & self.values.keys():
             if bits_of(checked[name]) != bits_of(self.values[name]):

@@ -88,7 +88,11 @@ class Signature:
     def lengths_given(self) -> list[int]:
         """The positions of the int parameters that are the length of an axis, and so have a dim's limit."""
         lengths = {size.name for each in self.parameters for size in each.shape or () if not isinstance(size, int)}
-        return [at for at, each in enumerate(self.parameters) if not each.is_tensor and each.name in lengths]
+        return [
+            at
+            for at, each in enumerate(self.parameters)
+            if not each.is_tensor and each.name in lengths and each.dtype.is_integer
+        ]
 
     def solutions(self) -> list[Solution]:
         """How to find the dims from the arguments, in order. A dim that can't be found is left out."""

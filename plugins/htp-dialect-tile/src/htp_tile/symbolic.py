@@ -10,9 +10,29 @@ import ast
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, reduce
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
+
+import htp
 
 Monomial: TypeAlias = tuple[str, ...]
+
+
+class NotANumber(htp.Error, TypeError):
+    """A dim is used as only a number can be."""
+
+
+def _misuse(size: Expr, what: str) -> NotANumber:
+    hint = "outside a kernel, dims take only `+`, `-`, `*`, `//` and `%` with ints and dims; inside one they are ints"
+    return NotANumber("tile.bad-size", f"`{size}` has no value until a call, so it can't be {what}", hint=hint)
+
+
+def _refusing(what: str) -> Callable[[Expr, object], object]:
+    def refuse(self: Expr, other: object) -> object:
+        if isinstance(other, int | float | Expr):
+            raise _misuse(self, what)
+        return NotImplemented
+
+    return refuse
 
 
 class Call(str):
@@ -79,6 +99,8 @@ class Expr:
         return from_terms((*self.terms, *terms(other))) if other != 0 else self
 
     def __mul__(self, other: Index) -> Index:
+        if isinstance(other, float):
+            raise _misuse(self, "scaled by a float")
         if not isinstance(other, int | Expr):
             return NotImplemented
         if other == 1:
@@ -108,6 +130,15 @@ class Expr:
 
     def __rmod__(self, other: Index) -> Index:
         return mod(other, self) if isinstance(other, int) else NotImplemented
+
+    if not TYPE_CHECKING:  # so that a type checker still refuses them
+        __truediv__ = __rtruediv__ = _refusing("divided with `/`")
+        __pow__ = __rpow__ = _refusing("in a power")
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _refusing("in a shift")
+        __lt__ = __le__ = __gt__ = __ge__ = _refusing("compared, as by `max` or `min`")
+
+        def __index__(self):
+            raise _misuse(self, "used as a Python number")
 
 
 Index: TypeAlias = int | Expr

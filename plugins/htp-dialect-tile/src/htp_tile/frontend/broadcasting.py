@@ -27,8 +27,20 @@ def require_equal(a: Index, b: Index, problem: str, hint: str = _ONLY_WRITTEN_ON
     equal = integers.holds("eq", a, b)
     if equal is False:
         raise mismatch(problem, hint)
-    message = problem.replace("{", "{{").replace("}", "}}") + ": one length is {0} and the other {1}"
+    message = _escaped(problem) + ": one length is {0} and the other {1}"
     current().check(equal, a, b, code="run.shape-mismatch", message=message, hint=hint)
+
+
+def _require_one(have: Index, wanted: Index, problem: str) -> None:
+    """A slice such as `i : i + 1` is written to broadcast, but is empty past the end."""
+    if (is_one := integers.holds("eq", have, 1)) is not False:
+        message = _escaped(problem) + ": an axis of length {0} can't broadcast to {1}"
+        hint = "keep a slice that is to broadcast inside its axis"
+        current().check(is_one, have, wanted, code="run.shape-mismatch", message=message, hint=hint)
+
+
+def _escaped(text: str) -> str:
+    return text.replace("{", "{{").replace("}", "}}")
 
 
 def whole(shape: Shape) -> tuple[Any, ...]:
@@ -71,6 +83,8 @@ def aligned(tile: Tile, shape: Shape, problem: str) -> Tile:
     index: list[Any] = [None] * -extra
     for axis, (have, stretches) in enumerate(zip(tile.extents, tile.unit, strict=True)):
         want = 1 if axis < extra or (stretches and have != shape[axis - extra]) else shape[axis - extra]
+        if axis >= extra and want != shape[axis - extra]:
+            _require_one(have, shape[axis - extra], problem)
         require_equal(have, want, problem)
         index.append(0 if axis < extra else (0, want, 1))
     if tuple(index) == whole(tile.extents):

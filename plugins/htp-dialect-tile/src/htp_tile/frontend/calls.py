@@ -11,6 +11,7 @@ import inspect
 import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, MappingView
+from contextlib import suppress
 from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
@@ -35,6 +36,7 @@ from htp_tile.frontend.scopes import Closure, Frame, Scope, readable, resolved
 from htp_tile.frontend.tracer import Abandoned, Poisoned, error
 from htp_tile.frontend.values import RunTime, Shaped, Size, Span, describe, holds_run_time, words
 from htp_tile.language.primitives import is_primitive
+from htp_tile.spellings import advice_for, keyword_advice
 
 DEEPEST_CALL = 32
 _PURE_MODULES = words("""
@@ -45,6 +47,7 @@ _PURE_BUILTINS = words("""
     abs all any bin bool bytes callable chr dict divmod enumerate filter float format frozenset hex int isinstance
     issubclass len list map max min oct ord pow range repr reversed round set slice sorted str sum tuple type zip
 """)
+_ARRAY_LIBRARIES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
 _IMPURE_IN_NUMPY = words("load save savez loadtxt savetxt genfromtxt fromfile memmap copyto put place putmask empty")
 _MUTATORS = words("""
     append extend insert pop remove clear sort reverse update setdefault popitem add discard fill put resize
@@ -185,8 +188,12 @@ class Calls(Expressions):
         stays_a_loop = function in (reversed, enumerate, zip) and all(isinstance(each, range) for each in args[:1])
         is_run_time = holds_run_time((args, kwargs)) or (stays_a_loop and bool(args))
         if function is print or (is_run_time and function.__hash__ and function in ON_RUN_TIME_VALUES):
+            compiled = print_values if function is print else ON_RUN_TIME_VALUES[function]
+            with suppress(ValueError):  # some builtins have no signature
+                bind_arguments(name, inspect.signature(function), args, kwargs)
+            bind_arguments(name, inspect.signature(compiled), args, kwargs)
             with evaluating("tile.bad-call", f"see what `{name}` takes"):
-                return (print_values if function is print else ON_RUN_TIME_VALUES[function])(*args, **kwargs)
+                return compiled(*args, **kwargs)
         self._require_foldable(function, name, args, is_run_time)
         members.require_guarded(*args, getattr(function, "__self__", None))
         self._guard_fields(args)
@@ -231,15 +238,10 @@ class Calls(Expressions):
         owner = None if isinstance(owner, ModuleType) else owner
         module = getattr(function, "__module__", None) or type(function if owner is None else owner).__module__
         package = module.partition(".")[0]
-        if package == "numpy" and is_run_time:
-            hint = (
-                f"use `tl.{name}`"
-                if name in tl.__all__
-                else htp.did_you_mean(f"tl.{name}", (f"tl.{n}" for n in tl.__all__))
-            )
-            raise error(
-                "tile.numpy-call", f"NumPy's `{name}` can't run on a kernel's values", hint or "use `tl` functions"
-            )
+        if package in _ARRAY_LIBRARIES and is_run_time:
+            hint = f"use `tl.{name}`" if name in tl.__all__ else advice_for(name, tl.__all__)
+            message = f"{_ARRAY_LIBRARIES[package]}'s `{name}` can't run on a kernel's values"
+            raise error("tile.numpy-call", message, hint)
         changed = next(iter(args), None) if owner is None and package != "numpy" else owner
         if name in _MUTATORS and isinstance(changed, list | dict | set | np.ndarray):
             self.require_own(changed)
@@ -266,9 +268,8 @@ def bind_arguments(name: str, signature: inspect.Signature, args: list[Any], kwa
     try:
         bound = signature.bind(*args, **kwargs)
     except TypeError as cause:
-        near = next(
-            (htp.did_you_mean(each, signature.parameters) for each in kwargs if each not in signature.parameters), ""
-        )
+        unknown = next((each for each in kwargs if each not in signature.parameters), "")
+        near = keyword_advice(unknown, signature.parameters)
         plain = signature.replace(
             parameters=[each.replace(annotation=each.empty) for each in signature.parameters.values()],
             return_annotation=signature.empty,

@@ -7,11 +7,12 @@ from typing import Any
 from htp_tile.dtypes import f32, i64
 from htp_tile.frontend import indexing, integers
 from htp_tile.frontend.broadcasting import stretch
-from htp_tile.frontend.iteration import trip_count
+from htp_tile.frontend.iteration import require_step, trip_count
 from htp_tile.frontend.promotion import astype, convert, dtype_of, lift, settled
 from htp_tile.frontend.tracer import current, emit
 from htp_tile.frontend.values import Shaped, Tensor, Tile, result, weak_int
 from htp_tile.normal.types import Shape
+from htp_tile.symbolic import Index, cdiv
 
 
 def allocate(shape: Shape, unit: tuple[bool, ...], dtype: Any, named: str = "") -> Tensor:
@@ -48,10 +49,28 @@ def arange(start: Any, stop: Any, step: Any, dtype: Any) -> Tile:
     if stop is None:
         start, stop = 0, start
     first, last, stride = (integers.index_of(each, "a bound of `arange`") for each in (start, stop, step))
-    size = integers.compute("maximum", integers.over_parameters(trip_count(first, last, stride)), 0)
+    size = _range_length(first, last, stride)
     is_one = integers.is_written_one(stop - start) if isinstance(weak_int(size), int) else False
     positions = result("arange", first, size, stride, unit=(is_one and size == 1,))
     return positions if dtype is None or dtype_of(dtype) is i64 else astype(positions, dtype)
+
+
+def _range_length(first: Index, last: Index, stride: Index) -> Index:
+    """An expression of dims and int parameters where the bounds are, so that the tile can be returned."""
+    facts = current().facts
+    if not all(isinstance(each, int) for each in (first, last, stride)):
+        distance, step = map(integers.over_parameters, (integers.compute("sub", last, first), stride))
+        if integers.is_over_parameters(distance) and integers.is_over_parameters(step):
+            require_step(stride)
+            if step != 1:
+                integers.require_small(distance)
+                integers.require_small(step)
+            return sum(  # one term for each direction; the step's sign keeps one of them
+                facts.minimum(facts.maximum(sign * step, 0), 1)
+                * facts.maximum(cdiv(sign * distance, facts.maximum(sign * step, 1)), 0)
+                for sign in (1, -1)
+            )
+    return integers.compute("maximum", trip_count(first, last, stride), 0)
 
 
 def diagonals(rows: Any, columns: Any) -> Any:

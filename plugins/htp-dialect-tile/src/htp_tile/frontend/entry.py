@@ -17,6 +17,7 @@ from htp_tile.frontend.creation import allocate
 from htp_tile.frontend.elementwise import APPROXIMABLE
 from htp_tile.frontend.guards import Guards
 from htp_tile.frontend.hazards import find_hazards
+from htp_tile.frontend.integers import over_parameters
 from htp_tile.frontend.junction import RESULT, Arrival, Junction
 from htp_tile.frontend.kernels import as_scalar, fitted, fixed_bindings, pair_results, written_units
 from htp_tile.frontend.loops import Interpreter
@@ -95,11 +96,12 @@ class _Entry:
         extents = {
             size.name for each in signature.parameters for size in each.shape or () if isinstance(size, symbolic.Expr)
         }
-        names = {name: builder.names.fresh(name) for name in (*signature.dims, *(p.name for p in signature.parameters))}
-        renamed = {name: symbolic.symbol(fresh) for name, fresh in names.items()}
-        for name in signature.dims:
-            self.bindings[name] = Tile(builder.keep_parameter(Value(names[name], TileType(i64)), size=True), weak=True)
-            self.tracer.assume_size(names[name])
+        dims = {name: builder.names.fresh(name) for name in signature.dims}
+        names = {each.name: builder.names.fresh(each.name) for each in signature.parameters}  # may shadow a dim
+        renamed = {name: symbolic.symbol(fresh) for name, fresh in (names | dims).items()}
+        for name, fresh in dims.items():
+            self.bindings[name] = Tile(builder.keep_parameter(Value(fresh, TileType(i64)), size=True), weak=True)
+            self.tracer.assume_size(fresh)
         for lengths in [each.shape or () for each in signature.parameters] + [each.shape for each in signature.results]:
             self.tracer.intervals.note_shape(symbolic.substitute(size, renamed) for size in lengths)
         variables: dict[str, Any] = {name: signature.constants[name] for name in self.declaration.consts}
@@ -157,14 +159,14 @@ class _Entry:
         with self.tracer.filling(arrival.hole, arrival.where):
             for item in value if isinstance(value, tuple | list) else () if value is None else (value,):
                 shaped = item if isinstance(item, Shaped) else lift(item)
-                if not all(symbolic.names(size) <= users.keys() for size in shaped.extents):
+                extents = [over_parameters(symbolic.substitute(n, self.tracer.slice_bounds)) for n in shaped.extents]
+                if not all(symbolic.names(size) <= users.keys() for size in extents):
                     message = (
                         f"the shape of {describe(item)} is not known before the kernel runs, so it can't be returned"
                     )
-                    raise error(
-                        "tile.bad-return", message, "annotate the result with sizes made of dims and int parameters"
-                    )
-                shape = tuple(symbolic.substitute(size, users) for size in shaped.extents)
+                    hint = "make its sizes of dims and int parameters, or store it in a tensor that the caller passes"
+                    raise error("tile.bad-return", message, hint)
+                shape = tuple(symbolic.substitute(size, users) for size in extents)
                 written: Any = types.Tensor(shaped.dtype, shape)
                 if isinstance(shaped, Tile) and shaped.weak:
                     written = float if shaped.dtype is f64 else int if shaped.dtype is i64 else bool

@@ -12,7 +12,7 @@ import htp
 from htp_tile.dtypes import DType, bool_, f64, i64
 from htp_tile.frontend.promotion import dtype_of, meet_weakly
 from htp_tile.frontend.tracer import current
-from htp_tile.frontend.values import RunTime, Shaped, Span, Tensor, Text, Tile, describe, weak_int
+from htp_tile.frontend.values import RunTime, Shaped, Span, Tensor, Text, Tile, describe, spell_size, weak_int
 from htp_tile.normal.values import Operand
 from htp_tile.symbolic import Index
 
@@ -52,13 +52,14 @@ class Fixed:
 
 @dataclass(frozen=True)
 class Held:
-    """A scalar or tile, or with `roots` a tensor. An extent of None varies."""
+    """A scalar or tile, or with `roots` a tensor. An extent of None varies. `merged` is as for a `Tile`."""
 
     dtype: DType
     weak: bool = False
     extents: tuple[Index | None, ...] = ()
     unit: tuple[bool, ...] = ()
     roots: frozenset[str] | None = None
+    merged: bool = False
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ def form_of(value: Any, moment: int, changing: bool = False) -> Form:
     if isinstance(value, Shaped):
         extents = tuple(n if tracer.existed(n, moment) else None for n in value.extents)
         roots = value.roots if isinstance(value, Tensor) else None
-        return Held(value.dtype, isinstance(value, Tile) and value.weak, extents, value.unit, roots)
+        weak, merged = (value.weak, value.merged) if isinstance(value, Tile) else (False, False)
+        return Held(value.dtype, weak, extents, value.unit, roots, merged)
     if isinstance(value, np.generic) and not isinstance(value, np.character):
         return Held(dtype_of(value.dtype))
     if isinstance(value, int | float):
@@ -156,7 +158,7 @@ def _spelled(form: Form) -> str:
     if isinstance(form, Held):
         if not form.extents and form.roots is None:
             return "a scalar"
-        sizes = ", ".join("?" if extent is None else str(extent) for extent in (form.dtype, *form.extents))
+        sizes = ", ".join([str(form.dtype), *map(spell_size, form.extents)])
         return f"a {'Tile' if form.roots is None else 'Tensor'}[{sizes}]"
     if isinstance(form, Parts):
         return "a span" if form.kind is Span else f"a {form.kind.__name__} of {len(form.forms)}"
@@ -192,12 +194,14 @@ def join(a: Form, b: Form, moment: int, strict: bool) -> Form:
 def _join_held(a: Held, b: Held) -> Form:
     extents = tuple(x if x == y else None for x, y in zip(a.extents, b.extents, strict=True))
     unit = tuple(x and y for x, y in zip(a.unit, b.unit, strict=True))
-    if a.roots is not None or b.roots is not None:
-        if a.roots is None or b.roots is None or a.dtype is not b.dtype:
-            problem = f"is {_spelled(a)} on one path and {_spelled(b)} on another"
-            return _conflict(problem, "load the tensor, as in `x[:]`, or give both paths tensors of one element type")
+    if a.roots is not None and b.roots is not None and a.dtype is b.dtype:
         return Held(a.dtype, False, extents, unit, a.roots | b.roots)
+    roots = (a.roots or frozenset()) | (b.roots or frozenset())
+    if roots & current().written:  # only a tensor that never changes is as good as a copy of it
+        problem = f"is {_spelled(a)} on one path and {_spelled(b)} on another"
+        return _conflict(problem, "load the tensor, as in `x[:]`, or give both paths tensors of one element type")
+    merged = bool(roots) or a.merged or b.merged
     try:
-        return Held(*meet_weakly((a.dtype, a.weak), (b.dtype, b.weak)), extents, unit)
+        return Held(*meet_weakly((a.dtype, a.weak), (b.dtype, b.weak)), extents, unit, merged=merged)
     except htp.Error as refusal:
         return _conflict(f"is {a.dtype} on one path and {b.dtype} on another", refusal.hint)

@@ -188,7 +188,7 @@ def load(value: Any, key: Any, fill: Any) -> Any:
     if fill is None:
         return indexing.read(value, key)
     source = value if isinstance(value, Tensor) else as_tile(value)
-    items = indexing.items_of(source, key)
+    items = indexing.items_of(source, key, filling=True)
     extents = iter(source.extents)
     if all(item is None or item is ... or _is_in_range(item, next(extents)) for item in items):
         storable(fill, source.dtype)

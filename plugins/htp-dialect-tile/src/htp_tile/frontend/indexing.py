@@ -35,8 +35,11 @@ class Run:
 Item = Any
 
 
-def items_of(source: Shaped, key: Any) -> list[Item]:
-    """One item for each axis, with the `None`s among them. An `...` that stands for no axis is kept."""
+def items_of(source: Shaped, key: Any, filling: bool = False) -> list[Item]:
+    """One item for each axis, with the `None`s among them. An `...` that stands for no axis is kept.
+
+    When `filling`, a slice must lie inside its axis.
+    """
     written = list(key) if isinstance(key, tuple) else [key]
     count = sum(each is not None and each is not ... for each in written)
     if count > source.ndim or sum(each is ... for each in written) > 1:
@@ -46,11 +49,13 @@ def items_of(source: Shaped, key: Any) -> list[Item]:
         at = next((at for at, each in enumerate(written) if each is ...), len(written))
         written[at : at + 1] = [slice(None)] * (source.ndim - count)
     axes = iter(zip(source.extents, source.unit, strict=True))
-    return [each if each is None or each is ... else _item(each, *next(axes)) for each in written]
+    return [each if each is None or each is ... else _item(each, *next(axes), filling) for each in written]
 
 
-def _item(written: Any, extent: Index, unit: bool) -> Item:
+def _item(written: Any, extent: Index, unit: bool, filling: bool) -> Item:
     if isinstance(written, slice):
+        if filling:
+            _require_inside(written, extent)
         return _run(written, extent, unit)
     if isinstance(written, Span):
         return written
@@ -64,6 +69,22 @@ def _item(written: Any, extent: Index, unit: bool) -> Item:
         message = f"an index must be an integer, but is {describe(written)}"
         raise error("tile.not-an-integer", message, "divide with `//`, or convert with `.astype(tl.i64)`")
     return tile if tile.ndim else index_of(tile, "an index")
+
+
+def _require_inside(written: slice, extent: Index) -> None:
+    """A slice wraps and clamps just where `fill` is promised, so either meaning would surprise someone."""
+    tracer = current()
+    problem = "a slice wraps and clamps, so `fill` can't stand in for what is outside the axis"
+    hint = "index with `tl.arange(start, stop)` to get `fill` there, or keep the bounds between 0 and the length"
+    backward = written.step is not None and holds("lt", index_of(written.step, "a slice's step"), 0)
+    for given, most in ((written.start, pick(backward, extent - 1, extent)), (written.stop, extent)):
+        if given is not None:
+            bound = index_of(given, "a slice's bound")
+            inside = both(holds("le", 0, bound), holds("le", bound, most))
+            if inside is False and not tracer.conditions:
+                raise error("tile.bad-index", problem, hint)
+            message = f"{problem}: the bound is {{0}} and the length {{1}}"
+            tracer.check(inside, bound, extent, code=OUT_OF_RANGE["code"], message=message, hint=hint)
 
 
 def _run(written: slice, extent: Index, unit: bool) -> Run:
@@ -104,7 +125,13 @@ def _clamped(
 
     def from_front(bound: Index) -> Index:
         negative = holds("lt", bound, 0)
-        return bound if negative is False else pick(negative, compute("add", bound, extent), bound)
+        if negative is False:
+            return bound
+        position = pick(negative, compute("add", bound, extent), bound)
+        if negative is not True:
+            exact = bound - extent * symbolic.maximum(symbolic.minimum(bound, 0), -1)
+            tracer.slice_bounds[str(position)] = symbolic.substitute(exact, tracer.slice_bounds)
+        return position
 
     def clamp(bound: Index, least: Index, most: Index) -> Index:
         return facts.minimum(facts.maximum(bound, least), most)
@@ -200,8 +227,13 @@ def read(value: Any, key: Any, view: bool = False) -> Any:
 
 def writable(target: Any) -> Tensor:
     if not isinstance(target, Tensor):
-        hint = "build a new tile with `tl.where` or `tl.concatenate`, or write to a tensor from `tl.empty`"
+        hint = (
+            "make a tensor with `tl.empty(shape, fill=0)` or `tl.empty_like(x, fill=0)`, or a new tile with `tl.where`"
+        )
         raise error("tile.immutable", f"only a tensor can be written to, and this is {describe(target)}", hint)
+    if target.roots & current().merged:
+        message = "this writes to a tensor that a variable holds on one path, where it holds a tile on another"
+        raise error("tile.incompatible-paths", message, "load the tensor on that path, as in `x[:]`")
     current().written |= target.roots
     return target
 

@@ -99,6 +99,8 @@ def index_of(value: Any, what: str) -> Index:
         hint = "convert it with `int(...)`, or divide with `//`"
         if isinstance(value, Span):
             hint = "use the span's `.size`, `.start` or `.stop`"
+        elif isinstance(value, tuple | list) or (isinstance(value, Shaped) and value.ndim):
+            hint = "pass one int here"
         raise error("tile.not-an-integer", f"{what} must be an integer, but is {describe(value)}", hint)
     operand = (value.load() if isinstance(value, Tensor) else value).operand
     if not isinstance(operand, Value):
@@ -163,10 +165,23 @@ def over_parameters(index: Index) -> Index:
 
     Run-time checks rule out the wrapping and the division by zero that had made it opaque.
     """
-    tracer = current()
     exact = _expanded(index)
-    if exact == index or not symbolic.names(exact) <= {each.name for each in tracer.builder.parameters}:
+    if exact == index or not is_over_parameters(exact):
         return index
+    require_small(exact)
+    for divisor in _divisors(index):
+        message, hint = "a size is divided by {0}, which is not positive", "divide by a positive number"
+        current().check(holds("lt", 0, divisor), divisor, code="run.negative-size", message=message, hint=hint)
+    return exact
+
+
+def is_over_parameters(index: Index) -> bool:
+    return symbolic.names(index) <= {each.name for each in current().builder.parameters}
+
+
+def require_small(exact: Index) -> None:
+    """Check that the int parameters in a size can't make it wrap."""
+    tracer = current()
     degree = max((len(monomial) for monomial, _ in symbolic.terms(exact)), default=1)
     scale = max((abs(coefficient) for _, coefficient in symbolic.terms(exact)), default=1)
     limit = min(LARGEST_SIZE, int((2**59 / scale) ** (1 / max(degree, 1))))
@@ -174,10 +189,6 @@ def over_parameters(index: Index) -> Index:
         given = symbolic.symbol(name)
         fits = both(holds("le", -limit, given), holds("le", given, limit))
         tracer.check(fits, given, code="run.overflow", message="{0} is too large to compute a size from")
-    for divisor in _divisors(index):
-        message = "a size is divided by {0}, which is not positive"
-        tracer.check(holds("lt", 0, divisor), divisor, code="run.negative-size", message=message)
-    return exact
 
 
 def _expanded(index: Index, depth: int = 0) -> Index:

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
+from htp_tile.dtypes import i64, u64
 from htp_tile.frontend import indexing
-from htp_tile.frontend.integers import compute, either, holds, index_of
+from htp_tile.frontend.integers import LEAST, MOST, compute, either, holds, index_of, pick
 from htp_tile.frontend.intervals import LARGEST_SIZE
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.tracer import current, error
@@ -46,17 +47,43 @@ def _axis(start: Index, stop: Index, step: Index | None, label: str, spans: bool
     return replace(current().builder.axis(start, stop, step, label or "i", spans), label=label)
 
 
-def trip_count(start: Index, stop: Index, step: Index) -> Index:
-    """The length of a range, or a negative number where that is 0."""
-    tracer = current()
+def require_step(step: Index) -> None:
     if step == 0:
         raise error("tile.bad-step", "a range's step is zero", "use a step that is positive or negative")
-    tracer.check(holds("ne", step, 0), code="run.bad-step", message="a range's step is zero")
-    if isinstance(step, int) and tracer.intervals.is_tame(stop - start):
-        return cdiv(stop - start if step > 0 else start - stop, abs(step))
-    if step in (1, -1):
-        return compute("sub", *((stop, start) if step == 1 else (start, stop)))
-    return compute("sub", 0, compute("floordiv", compute("sub", start, stop), step))
+    current().check(holds("ne", step, 0), code="run.bad-step", message="a range's step is zero")
+
+
+def trip_count(start: Index, stop: Index, step: Index) -> Index:
+    """The length of a range, or a negative number where that is 0. It saturates at the largest i64."""
+    tracer = current()
+    require_step(step)
+    if isinstance(step, int):
+        low, high = (start, stop) if step > 0 else (stop, start)
+        if isinstance(low, int) and isinstance(high, int):
+            return min(max(-((low - high) // abs(step)), 0), MOST)
+        if tracer.intervals.is_tame(high - low) and abs(step) < 2**62:
+            return cdiv(high - low, abs(step))
+        if abs(step) == 1:
+            distance = compute("sub", high, low)
+            if tracer.recipes.get(str(distance)) != ("sub", high, low):  # it cancelled, so it can't wrap
+                return distance
+    if tracer.intervals.is_tame(start - stop):
+        return compute("sub", 0, compute("floordiv", compute("sub", start, stop), step))
+    return _wide_count(start, stop, step)
+
+
+def _wide_count(start: Index, stop: Index, step: Index) -> Index:
+    """In u64, which holds the distance between any two i64."""
+    forward = holds("lt", 0, step)
+    low, high = pick(forward, start, stop), pick(forward, stop, start)
+    gap, stride = compute("sub", compute("sub", high, low), 1), pick(forward, step, compute("sub", 0, step))
+    unsigned = [
+        each % 2**64 if isinstance(each, int) else current().once("cast", each, dtype=u64) for each in (gap, stride)
+    ]
+    if isinstance(unsigned[0], int):
+        unsigned[0] = current().once("full", unsigned[0], (), dtype=u64)
+    steps = current().once("minimum", current().once("floordiv", *unsigned), MOST - 1)
+    return pick(holds("lt", low, high), compute("add", current().once("cast", steps, dtype=i64).index, 1), 0)
 
 
 @dataclass(eq=False, repr=False)
@@ -98,8 +125,10 @@ class Range(Iteration):
     def backwards(self) -> Range:
         last = compute("maximum", self.count, 0) - 1
         own = self.pick or (lambda count, value: value)
-        if self.pick is None and self.step == 1:
-            return Range(compute("sub", self.stop, 1), compute("sub", self.start, 1), -1)
+        intervals = current().intervals
+        if self.pick is None and self.step == 1 and intervals.of(self.start)[0] > LEAST:
+            stop = self.stop if intervals.of(self.stop)[0] > LEAST else compute("maximum", self.stop, self.start)
+            return Range(compute("sub", stop, 1), compute("sub", self.start, 1), -1)
         return Range(last, -1, -1, lambda _, n: own(n, weak_int(self.start) + n * weak_int(self.step)))
 
 
@@ -161,6 +190,11 @@ def _span_size(written: Any, start: Index, stop: Index) -> Index | None:
 def _stops(written: tuple[Any, ...]) -> list[Index]:
     if not written:
         raise error("tile.bad-argument", "a parallel loop needs a range", "pass at least one size")
+    if isinstance(written[0], tuple | list):
+        message = f"a loop's bound must be an integer, but is {describe(written[0])}"
+        raise error(
+            "tile.not-an-integer", message, "pass the sizes one by one: `tl.parallel(M, N)`, or `tl.parallel(*x.shape)`"
+        )
     return [index_of(each, "a loop's bound") for each in written]
 
 

@@ -55,7 +55,9 @@ class Cell:
         elif isinstance(value, Unusable):
             return
         elif isinstance(form, Held):
-            shaped = value if isinstance(value, Tensor) else lift(value)
+            if isinstance(value, Tensor) and form.roots is None:
+                current().merged |= value.roots
+            shaped = lift(value) if form.roots is None else value
             builder.set(self._variable, shaped.operand if isinstance(shaped, Tensor) else convert(shaped, form.dtype))
             for axis, length in self._lengths.items():
                 builder.set(length, shaped.extents[axis])
@@ -85,7 +87,11 @@ class Cell:
             current().assume_size(length.name)
         shape = [tuple(canonical(lengths.get(axis, n)) for axis, n in enumerate(form.extents))] if lengths else []
         value = emit("get", self._variable, *shape, named=self.name)
-        return Tile(value, form.unit, form.weak) if form.roots is None else Tensor(value, form.unit, form.roots)
+        if form.roots is not None:
+            return Tensor(value, form.unit, form.roots)
+        tile = Tile(value, form.unit, form.weak)
+        tile.merged = form.merged
+        return tile
 
 
 @dataclass

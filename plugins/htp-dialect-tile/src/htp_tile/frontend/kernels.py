@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,13 +19,12 @@ from htp_tile.frontend import indexing
 from htp_tile.frontend.broadcasting import conform, mismatch
 from htp_tile.frontend.creation import allocate
 from htp_tile.frontend.integers import compute, extent_of, holds, index_of
+from htp_tile.frontend.overlap import overlap, require_apart
 from htp_tile.frontend.promotion import convert, dtype_of, lift, storable, typed, weakened
 from htp_tile.frontend.scopes import Scope, bound_size
 from htp_tile.frontend.tracer import current, error
 from htp_tile.frontend.values import RunTime, Shaped, Size, Tensor, Tile, describe, not_constant, weak_int
 from htp_tile.language.primitives import frontend
-from htp_tile.normal.analyses import Memory
-from htp_tile.normal.statements import Function
 from htp_tile.signature import Parameter, Signature
 
 if TYPE_CHECKING:
@@ -53,6 +53,7 @@ def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dic
     tensors = {name: value for name, value in variables.items() if isinstance(value, Tensor)}
     tags = {name: f"{len(interpreter.frames)}:{tracer.now}:{name}" for name in tensors}
     staged: list[str] = []
+    before_call = tracer.hole()
     while True:  # which arguments the callee writes is known only once it is traced
         roll_back = tracer.checkpoint()
         for name, tensor in tensors.items():
@@ -63,17 +64,15 @@ def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dic
         value = interpreter.inline(source, source.node, Scope(kernel.function, set()), dict(variables), bindings)
         outputs = [name for name in tensors if tags[name] in tracer.written]
         inputs = [name for name in tensors if name not in outputs and name not in staged]
-        overlapping = [
-            name for name in inputs if any(_overlap(tensors[name], tensors[o]) is not False for o in outputs)
-        ]
+        overlapping = [name for name in inputs if any(overlap(tensors[name], tensors[o]) is not False for o in outputs)]
         if not overlapping:
             break
         roll_back()
         staged += overlapping
-    for at, name in enumerate(outputs):
-        if other := next((each for each in outputs[:at] if _overlap(tensors[each], tensors[name])), None):
-            message = f"`{kernel.name}` writes both `{other}` and `{name}`, which share elements"
-            raise error("tile.outputs-overlap", message, "pass separate tensors, or separate parts of one")
+    with tracer.filling(before_call):
+        for first, second in combinations(outputs, 2):
+            message = f"`{kernel.name}` writes both `{first}` and `{second}`, which share elements"
+            require_apart(tensors[first], tensors[second], message)
     for name in outputs:
         if not isinstance(given[name], Tensor):
             message = f"`{kernel.name}` writes `{name}`, but is given {describe(given[name])}"
@@ -93,26 +92,6 @@ def _copy(value: Any, name: str) -> Tensor:
     tensor = allocate(tile.extents, tile.unit, tile.dtype, name)
     indexing.store(tensor, tile)
     return tensor
-
-
-def _overlap(a: Tensor, b: Tensor) -> bool | None:
-    """Whether two tensors share elements, or None if that is not known."""
-    if not a.roots & b.roots:
-        return False
-    first, second = (Memory(Function("", (), each.steps)).region(each.operand) for each in (a, b))
-    if first is None or second is None or first.root != second.root:
-        return None
-    facts = current().facts
-    pairs = [(x, y) for x, y in zip(first.ranges, second.ranges, strict=True) if x and y]
-    for (start, size, step), (other, other_size, other_step) in pairs:
-        if size == 0 or other_size == 0:
-            return False
-        if isinstance(step, int) and isinstance(other_step, int) and step > 0 and other_step > 0:
-            if facts.lt(start + (size - 1) * step, other) or facts.lt(other + (other_size - 1) * other_step, start):
-                return False
-            if step == other_step and isinstance(gap := start - other, int) and gap % step:
-                return False
-    return all(x[0] == y[0] for x, y in pairs) or None
 
 
 def _bind(declaration: Declaration, given: Mapping[str, Any], bindings: dict[str, Any]) -> dict[str, Any]:

@@ -23,10 +23,11 @@ from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.tracer import current, error
 from htp_tile.frontend.values import RunTime, Shaped, Span, Tile, describe, holds_run_time, words
 from htp_tile.language.primitives import mark_primitive
+from htp_tile.spellings import advice_for
 
 STATIC = ("shape", "dtype", "ndim", "size")
-VIEWS = ("T", "mT", "reshape", "transpose", "swapaxes", "squeeze")
-_LIBRARIES = frozenset([*sys.stdlib_module_names, "numpy", "ml_dtypes", "htp", "htp_tile"])
+VIEWS = ("T", "mT", "reshape", "ravel", "transpose", "swapaxes", "squeeze")
+_LIBRARIES = frozenset([*sys.stdlib_module_names, "numpy", "ml_dtypes", "torch", "jax", "htp", "htp_tile"])
 _IMMUTABLE = (str, int, float, tuple, range, slice, DType, np.dtype, np.generic)
 _GUARDED_WHOLE = (list, dict, set, np.ndarray)
 
@@ -41,14 +42,20 @@ def _item(x: Any) -> Any:
     return promotion.weakened(promotion.convert(scalar, wide))
 
 
+def _bit_length(x: Any) -> Any:
+    index_of(x, "what `bit_length` measures")
+    return _item(tl.count_nonzero(abs(_item(x)) >> tl.arange(64)))
+
+
 METHODS: dict[str, Callable[..., Any]] = {
     "astype": mark_primitive(lambda x, dtype: promotion.astype(x, dtype)),
     "reshape": mark_primitive(lambda x, *shape: shaping.reshape(x, _one_or_many(shape))),
     "transpose": mark_primitive(lambda x, *axes: shaping.transpose(x, _one_or_many(axes) if axes else None)),
     "flatten": mark_primitive(lambda x: shaping.flattened(x)),
-    "ravel": mark_primitive(lambda x: shaping.flattened(x)),
+    "ravel": mark_primitive(lambda x: shaping.reshape(x, -1)),
     "copy": mark_primitive(lambda x: promotion.lift(x)),
     "item": mark_primitive(_item),
+    "bit_length": mark_primitive(_bit_length),
     "view": tl.bitcast,
     **{
         name: getattr(tl, name)
@@ -58,6 +65,9 @@ METHODS: dict[str, Callable[..., Any]] = {
         )
     },
 }
+for _name, _method in METHODS.items():  # messages about a method's arguments go by its name
+    if _method.__module__ == __name__:
+        _method.__name__ = _name
 PROPERTIES: dict[str, Callable[[Any], Any]] = {
     **{name: lambda x, name=name: getattr(x, name) for name in STATIC},
     "T": lambda x: shaping.transpose(x, None),
@@ -95,8 +105,8 @@ def attribute(holder: Any, name: str, guards: Guards) -> Any:
             return PROPERTIES[name](holder)
         if name in METHODS:
             return partial(METHODS[name], holder)
-        hint = f"write `tl.{name}(x)`" if name in tl.__all__ else htp.did_you_mean(name, [*PROPERTIES, *METHODS])
-        raise error("tile.unknown-attribute", f"{describe(holder)} has no `{name}`", hint or "see docs/reference.md")
+        hint = f"write `tl.{name}(x)`" if name in tl.__all__ else advice_for(name, [*PROPERTIES, *METHODS])
+        raise error("tile.unknown-attribute", f"{describe(holder)} has no `{name}`", hint)
     if isinstance(holder, Span) and name not in _OF_SPANS:
         hint = htp.did_you_mean(name, _OF_SPANS) or "a span has `.start`, `.stop`, `.size` and `.index`"
         raise error("tile.unknown-attribute", f"a span has no `{name}`", hint)
@@ -115,9 +125,9 @@ def attribute(holder: Any, name: str, guards: Guards) -> Any:
 
 
 def _missing(holder: Any, name: str) -> htp.Error:
-    known = tl.__all__ if holder is tl else [each for each in dir(holder) if not each.startswith("_")]
+    known = [each for each in dir(holder) if not each.startswith("_")]
     owner = f"`{'tl' if holder is tl else holder.__name__}`" if isinstance(holder, ModuleType) else describe(holder)
-    hint = htp.did_you_mean(name, known) or ("docs/reference.md lists them all" if holder is tl else "check the name")
+    hint = advice_for(name, tl.__all__) if holder is tl else htp.did_you_mean(name, known) or "check the name"
     return error("tile.unknown-attribute", f"{owner} has no `{name}`", hint)
 
 

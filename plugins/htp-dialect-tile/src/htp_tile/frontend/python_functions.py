@@ -181,6 +181,35 @@ def _isqrt(value: Any) -> Any:
     return where(guess * guess - n > 0, guess - 1, guess)
 
 
+def _pow(base: Any, exp: Any, mod: Any = None) -> Any:
+    if mod is not None:
+        hint = "write `base ** exp % mod` if the power fits in 64 bits, and otherwise a loop"
+        raise error("tile.bad-call", "`pow` takes a modulus only with constants", hint)
+    return power(base, exp)
+
+
+def _gcd(a: Any, b: Any) -> Any:
+    tracer, builder = current(), current().builder
+    cells = [builder.variable(integers.index_of(each, "an argument of `gcd` or `lcm`")) for each in (a, b)]
+    with tracer.scoped(), builder.loop() as loop:
+        x, y = (Tile(builder.get(each), weak=True) for each in cells)
+        builder.set(cells[0], where(y == 0, x, y).operand)
+        builder.set(cells[1], (x % y).operand)
+        loop.until = truth(y == 0)
+    return abs(Tile(builder.get(cells[0]), weak=True))
+
+
+def _lcm(a: Any, b: Any) -> Any:
+    return abs(_int(a) // _gcd(a, b) * _int(b))
+
+
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y = (lift(_float(each, "`abs(a - b) <= tolerance`")) for each in (a, b))
+    allowed = elementwise("maximum", rel_tol * elementwise("maximum", abs(x), abs(y)), abs_tol)
+    is_near = logical("and_", abs(x - y) <= allowed, elementwise("isfinite", x - y))
+    return logical("or_", x == y, is_near)
+
+
 _EXACT = ("sqrt", "copysign", "isnan", "isinf", "isfinite")
 _log, _sqrt, _atan2 = (partial(elementwise, name) for name in ("log", "sqrt", "arctan2"))
 _MATH: dict[str, Callable[..., Any]] = {
@@ -208,7 +237,7 @@ ON_RUN_TIME_VALUES: dict[Any, Callable[..., Any]] = {
     max: partial(_extreme, "max"),
     abs: abs,
     round: _round,
-    pow: lambda base, exponent: power(base, exponent),
+    pow: _pow,
     divmod: lambda a, b: (a // b, a % b),
     range: _range,
     len: _len,
@@ -224,6 +253,9 @@ ON_RUN_TIME_VALUES: dict[Any, Callable[..., Any]] = {
     callable: lambda value: callable(value) and not isinstance(value, RunTime),
     math.prod: lambda values, start=1: reduce(partial(operators.binary, "mul"), items_of(values), start),
     math.isqrt: _isqrt,
+    math.gcd: lambda *values: reduce(_gcd, values, 0),
+    math.lcm: lambda *values: reduce(_lcm, values, 1),
+    math.isclose: _isclose,
     **{getattr(math, name): _rounded(name) for name in ("floor", "ceil", "trunc")},
     **{getattr(math, name): _of_floats(name, function) for name, function in _MATH.items()},
 }

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from htp_tile import symbolic
-from htp_tile.dtypes import DType, bool_, f32, i32
+from htp_tile.dtypes import DType, bool_, f32, f64, i32
 from htp_tile.frontend import shaping
 from htp_tile.frontend.broadcasting import broadcast, whole
 from htp_tile.frontend.elementwise import as_mask, elementwise
 from htp_tile.frontend.integers import axes_of, axis_of, holds
-from htp_tile.frontend.promotion import as_tile, astype, convert, dtype_of, lift, meet_weakly, summed, truth, typed
+from htp_tile.frontend.promotion import as_tile, astype, convert, lift, meet_weakly, summed, truth, typed
 from htp_tile.frontend.tidying import tidy
 from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Tile, describe, not_constant, result, weak_int
@@ -19,6 +19,7 @@ from htp_tile.normal.statements import Block, Function, Op, walk, walk_ops
 from htp_tile.normal.types import INDEX, TileType
 from htp_tile.normal.values import Callee, Operand, Value, canonical, leaves, names_in
 
+_SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")
 _HOISTED = ("op.load", "op.wrap_index")
 
 
@@ -66,7 +67,10 @@ def _for_adding(value: Any, written: Any) -> tuple[Tile, DType]:
 def reduce(kind: str, value: Any, axis: Any, keepdims: Any, dtype: Any = None, initial: Any = None) -> Any:
     if kind in ("sum", "prod"):
         tile, final = _for_adding(value, dtype)
-        return typed(_along(kind, tile, axes_of(axis, tile.ndim), keepdims), final)
+        total = _along(kind, tile, axes_of(axis, tile.ndim), keepdims)
+        if initial is not None:
+            total = elementwise("add" if kind == "sum" else "mul", total, astype(initial, total.dtype))
+        return typed(total, final)
     if kind in ("any", "all"):
         tile = typed(as_mask(value), bool_)
         return _along("max" if kind == "any" else "min", tile, axes_of(axis, tile.ndim), keepdims)
@@ -89,9 +93,12 @@ def position(kind: str, value: Any, axis: Any, keepdims: Any) -> Tile:
     return _kept(found, axes, tile.ndim) if flag(keepdims, "keepdims") and axes else found
 
 
-def _averaged(value: Any, written: Any) -> Tile:
+def _averaged(value: Any, written: Any) -> tuple[Tile, DType]:
+    """The tile in the type that it is averaged in, and the result's type. f32 would round a wide int too early."""
     tile = as_tile(value) if written is None else astype(value, written)
-    return typed(tile, summed(tile.dtype) if tile.dtype.is_float else f32)
+    final = summed(tile.dtype) if tile.dtype.is_float else f32
+    is_wide_int = tile.dtype.is_integer and tile.dtype.bits >= 32
+    return typed(tile, f64 if is_wide_int else final), final if written is None else tile.dtype
 
 
 def _count(tile: Tile, axes: tuple[int, ...]) -> Any:
@@ -99,18 +106,17 @@ def _count(tile: Tile, axes: tuple[int, ...]) -> Any:
 
 
 def mean(value: Any, axis: Any, keepdims: Any, dtype: Any = None) -> Any:
-    tile = _averaged(value, dtype)
+    tile, final = _averaged(value, dtype)
     axes = axes_of(axis, tile.ndim)
-    average = _along("sum", tile, axes, keepdims) / _count(tile, axes)
-    return average if dtype is None else typed(average, dtype_of(dtype))
+    return typed(_along("sum", tile, axes, keepdims) / _count(tile, axes), final)
 
 
-def variance(value: Any, axis: Any, keepdims: Any, ddof: Any) -> Any:
-    tile = _averaged(value, None)
+def variance(value: Any, axis: Any, keepdims: Any, ddof: Any, dtype: Any = None) -> Any:
+    tile, final = _averaged(value, dtype)
     axes = axes_of(axis, tile.ndim)
     deviation = tile - mean(tile, axes, True)
-    count = _count(tile, axes)
-    return _along("sum", deviation * deviation, axes, keepdims) / elementwise("maximum", count - ddof, 0)
+    divisor = elementwise("maximum", _count(tile, axes) - ddof, 0)
+    return typed(_along("sum", deviation * deviation, axes, keepdims) / divisor, final)
 
 
 def accumulate(kind: str, value: Any, axis: Any, dtype: Any) -> Tile:
@@ -122,6 +128,13 @@ def accumulate(kind: str, value: Any, axis: Any, dtype: Any) -> Tile:
 
 def count_nonzero(value: Any, axis: Any, keepdims: Any) -> Any:
     return reduce("sum", typed(as_mask(value), i32), axis, keepdims)
+
+
+def require_sort_kind(kind: Any) -> None:
+    if not isinstance(kind, str | None) or kind not in _SORT_KINDS:
+        raise error(
+            "tile.bad-argument", f"{describe(kind)} is not a kind of sort", "leave it out: every sort is stable"
+        )
 
 
 def argsort(value: Any, axis: Any, descending: Any) -> Tile:

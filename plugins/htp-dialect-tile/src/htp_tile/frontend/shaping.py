@@ -16,7 +16,7 @@ from htp_tile.frontend.promotion import as_tile, astype, dtype_of, lift, literal
 from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Shaped, Span, Tensor, Tile, describe, rearranged, result, spell
 from htp_tile.normal.types import Shape
-from htp_tile.symbolic import Index, product
+from htp_tile.symbolic import product
 
 _SAME_COUNT = "a reshape keeps the number of elements"
 
@@ -143,6 +143,9 @@ def broadcast_to(value: Any, shape: Any) -> Tile:
 
 
 def _alike(values: Any) -> list[Tile]:
+    if isinstance(values, Shaped) and not (values.ndim and isinstance(values.extents[0], int)):
+        message = f"the tiles to join come as one list or tuple, but this is {describe(values)}"
+        raise error("tile.bad-argument", message, "put them in brackets, as in `tl.concatenate([a, b])`")
     tiles = [lift(each) for each in items_of(values)]
     if not tiles:
         raise error("tile.bad-argument", "there are no tiles to join", "pass at least one")
@@ -219,6 +222,15 @@ def take(value: Any, indices: Any, axis: Any) -> Any:
 
 def roll(value: Any, shift: Any, axis: Any) -> Tile:
     x = as_tile(value)
+    if isinstance(shift, tuple | list) or isinstance(axis, tuple | list):
+        shifts, axes = (list(each) if isinstance(each, tuple | list) else [each] for each in (shift, axis))
+        count = len(axes) if len(shifts) == 1 else len(shifts)
+        if len(axes) not in (1, count):
+            message = f"there are {len(shifts)} shifts for {len(axes)} axes"
+            raise error("tile.bad-argument", message, "give one shift, or one for each axis")
+        for at in range(count):
+            x = roll(x, shifts[at % len(shifts)], axes[at % len(axes)])
+        return x
     if axis is None:
         rolled = roll(flattened(x), shift, 0)
         return rolled if x.ndim == 1 else Tile(emit("reshape", rolled.operand, x.extents), x.unit)
@@ -236,23 +248,28 @@ def repeat(value: Any, repeats: Any, axis: Any) -> Tile:
     return result("reshape", copies.operand, (*before, x.extents[at] * count, *after), unit=unit)
 
 
-def _widths(written: Any, rank: int) -> list[tuple[Index, Index]]:
+def _for_both_ends(written: Any, rank: int, what: str) -> list[tuple[Any, Any]]:
     pairs = written if isinstance(written, tuple | list) else (written,)
     if not any(isinstance(each, tuple | list) for each in pairs):
         pairs = (pairs,)
     if len(pairs) not in (1, rank) or not all(isinstance(each, tuple | list) and len(each) in (1, 2) for each in pairs):
-        hint = "write one width, `(before, after)`, or such a pair for each axis"
-        raise error("tile.bad-argument", f"these are not the widths for {rank} axes", hint)
-    return [(integers.extent_of(each[0]), integers.extent_of(each[-1])) for each in pairs] * (rank // len(pairs))
+        hint = "write one, `(before, after)`, or such a pair for each axis"
+        raise error("tile.bad-argument", f"these are not the {what} for {rank} axes", hint)
+    return [(each[0], each[-1]) for each in pairs] * (rank // len(pairs))
 
 
 def pad(value: Any, widths: Any, mode: str, fill: Any) -> Any:
     x = shaped(value)
     if mode not in ("constant", "edge", "wrap", "reflect"):
         raise error("tile.bad-argument", f"{mode!r} is not a way to pad", 'use "constant", "edge", "wrap" or "reflect"')
-    pairs = _widths(widths, x.ndim)
+    pairs = [tuple(map(integers.extent_of, each)) for each in _for_both_ends(widths, x.ndim, "widths")]
     spans = [Span(-before, before + n + after) for (before, after), n in zip(pairs, x.extents, strict=True)]
     unit = tuple(flag and pair == (0, 0) for flag, pair in zip(x.unit, pairs, strict=True))
+    if mode == "constant" and isinstance(fill, tuple | list):
+        for axis, ends in enumerate(_for_both_ends(fill, x.ndim, "values")):  # a later axis wins the corners
+            low, high = (gathering.load(x, indexing.axis_key(axis, spans[axis]), each) for each in ends)
+            x = where(_positions(low, axis) < Tile(pairs[axis][0]), low, high)
+        return Tile(lift(x).operand, unit)
     if mode == "constant":
         return Tile(gathering.load(x, tuple(spans), fill).operand, unit)
     for axis, span in enumerate(spans):

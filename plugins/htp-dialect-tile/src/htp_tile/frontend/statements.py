@@ -179,6 +179,9 @@ class Statements(Calls):
             self.require_own(old)
             with evaluating():
                 return getattr(operator, f"i{operators.python_operator(name).__name__.strip('_')}")(old, change)
+        if isinstance(old, Tile) and old.merged:
+            message = "this would write to a tensor on one path, and make a new tile on another"
+            raise error("tile.incompatible-paths", message, "write `v = v + ...`, or load the tensor, as in `x[:]`")
         if not isinstance(old, Tensor):
             return self.binary(name, old, change)
         indexing.store(old, operators.binary(name, old, change))

@@ -35,15 +35,17 @@ class Hole:
 
 
 class DatedNames(Names):
-    """Knows the order in which names were handed out."""
+    """Knows the order in which names were handed out, and what each was to be called."""
 
     def __init__(self) -> None:
         super().__init__()
         self.born: dict[str, int] = {}
+        self.hints: dict[str, str] = {}
 
     def fresh(self, hint: str = "") -> str:
         name = super().fresh(hint)
         self.born[name] = len(self.born)
+        self.hints[name] = hint
         return name
 
 
@@ -60,6 +62,8 @@ class Tracer:
         self.errors: list[htp.Error] = []
         self.conditions = 0  # how many run-time branches enclose this point
         self.written: set[str] = set()  # the `Tensor.roots` written so far
+        self.merged: set[str] = set()  # those that were loaded where they met a tile from another path
+        self.slice_bounds: dict[str, Index] = {}  # for a bound that may count from the end, its value as arithmetic
         self.sums: dict[str, Index] = {}  # for an opaque integer, the polynomial that it equals modulo 2**64
         self.recipes: dict[str, tuple[str, Index, Index]] = {}  # and the operation that made it
         self.wanted_name: tuple[htp.Location | None, str] = (None, "")
@@ -150,7 +154,10 @@ class Tracer:
         """A function that takes back, once, all that is traced from now on."""
         holders = (self.names, self.facts, self.intervals)
         states = [{key: _copied(value) for key, value in vars(holder).items()} for holder in holders]
-        own = {key: copy.copy(vars(self)[key]) for key in ("written", "sums", "recipes", "_known")}
+        own = {
+            key: copy.copy(vars(self)[key])
+            for key in ("written", "merged", "slice_bounds", "sums", "recipes", "_known")
+        }
         lists: list[list[Any]] = [self.builder.statements, self.errors, self.functions]
         lengths, undone = [len(each) for each in lists], len(self.undo)
 

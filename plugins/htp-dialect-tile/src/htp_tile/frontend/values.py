@@ -5,6 +5,7 @@ Operators on them append statements, so a primitive, or a builtin such as `sum`,
 
 from __future__ import annotations
 
+import re
 import reprlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import htp
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, i64
 from htp_tile.frontend.tracer import current, emit, error
-from htp_tile.language.primitives import frontend
+from htp_tile.language.primitives import active_tracer, frontend
 from htp_tile.normal.statements import Block
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand, Value, canonical, type_of
@@ -113,6 +114,8 @@ class Shaped(RunTime):
 class Tile(Shaped):
     """A tile or a scalar. A `weak` one is a scalar that stands for a Python number."""
 
+    merged = False  # whether this was a tensor on one of the paths that met
+
     def __init__(self, operand: Operand, unit: tuple[bool, ...] | None = None, weak: bool = False) -> None:
         self.operand = canonical(operand)
         self.unit = (False,) * len(self.extents) if unit is None else tuple(unit)
@@ -121,7 +124,7 @@ class Tile(Shaped):
     def __repr__(self) -> str:
         if self.weak:
             return "float" if self.dtype.is_float else "int" if self.dtype.is_integer else "bool"
-        return str(type_of(self.operand))
+        return _spell_type("Tile", self) if self.ndim else str(self.dtype)
 
 
 class Tensor(Shaped):
@@ -136,7 +139,7 @@ class Tensor(Shaped):
         return Tile(emit("load", self.operand, named=named), self.unit)
 
     def __repr__(self) -> str:
-        return str(self.operand.type)
+        return _spell_type("Tensor", self)
 
 
 class Span(RunTime):
@@ -220,8 +223,28 @@ def describe(value: object) -> str:
     return "None" if value is None else f"the {kind} {reprlib.repr(value)}"
 
 
+def spell_size(size: Index | None) -> str:
+    """A length in the user's own names, or `?` if it has none."""
+    tracer = active_tracer.get(None)
+    if tracer is None or not isinstance(size, symbolic.Expr):
+        return "?" if size is None else str(size)
+    hints, parameters = tracer.names.hints, {each.name for each in tracer.builder.parameters}
+    shown = {}
+    for name in size.names:
+        hint = hints.get(name, "")
+        stem, _, suffix = ("", "", "") if name in parameters else hint.rpartition("_")
+        if not hint or suffix == "length":
+            return "?"
+        shown[name] = f"{hints[stem]}.size" if suffix == "size" and stem in hints else hint
+    return re.sub(r"\w+", lambda word: shown.get(word[0], word[0]), str(size))
+
+
+def _spell_type(kind: str, value: Shaped) -> str:
+    return f"{kind}[{', '.join([str(value.dtype), *map(spell_size, value.extents)])}]"
+
+
 def spell(shape: tuple[Any, ...]) -> str:
-    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+    return f"({', '.join(map(spell_size, shape))}{',' * (len(shape) == 1)})"
 
 
 def not_constant(value: object, what: str = "this") -> htp.Error:

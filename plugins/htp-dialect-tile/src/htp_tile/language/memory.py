@@ -10,7 +10,9 @@ from htp_tile.language.primitives import frontend, primitive, takes_view
 @takes_view
 @primitive
 def load(x: Any, index: Any, fill: Any = None) -> Any:
-    """`x[index]`. With `fill`, that value stands wherever an index is negative or past the end."""
+    """`x[index]`. With `fill`, that value stands wherever an index is negative or past the end; a slice
+    must then lie inside its axis, so use `tl.arange` to reach outside.
+    """
     return frontend.gathering.load(x, index, fill)
 
 

@@ -8,33 +8,33 @@ from htp_tile.language.primitives import frontend, primitive
 
 
 @primitive
-def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
     """The sum. Narrow floats add up in f32; bools and ints of up to 32 bits in i32, but u32 stays."""
-    return frontend.reductions.reduce("sum", x, axis, keepdims, dtype)
+    return frontend.reductions.reduce("sum", x, axis, keepdims, dtype, initial)
 
 
 @primitive
-def prod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
+def prod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, initial: Any = None) -> Any:
     """The product, in the type that `sum` would have."""
-    return frontend.reductions.reduce("prod", x, axis, keepdims, dtype)
+    return frontend.reductions.reduce("prod", x, axis, keepdims, dtype, initial)
 
 
 @primitive
 def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
-    """The mean: f64 for f64, and otherwise f32."""
+    """The mean: f64 for f64, and otherwise f32. Ints of 32 bits or more add up in f64."""
     return frontend.reductions.mean(x, axis, keepdims, dtype)
 
 
 @primitive
-def var(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     """The variance, with the divisor `n - ddof`."""
-    return frontend.reductions.variance(x, axis, keepdims, ddof)
+    return frontend.reductions.variance(x, axis, keepdims, ddof, dtype)
 
 
 @primitive
-def std(x: Any, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
+def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Any:
     """The standard deviation, with the divisor `n - ddof`."""
-    return frontend.elementwise.elementwise("sqrt", var(x, axis, ddof=ddof, keepdims=keepdims))
+    return frontend.elementwise.elementwise("sqrt", var(x, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 @primitive
@@ -108,12 +108,14 @@ def scan(fn: Any, x: Any, axis: int = 0, reverse: bool = False) -> Any:
 
 
 @primitive
-def sort(x: Any, axis: Any = -1, *, descending: bool = False) -> Any:
-    """Sorted along an axis: stable, and NaN last in either direction."""
+def sort(x: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: bool = False) -> Any:
+    """Sorted along an axis: stable whatever `kind` and `stable` say, and NaN last in either direction."""
+    frontend.reductions.require_sort_kind(kind)
     return frontend.reductions.sort(x, axis, descending)
 
 
 @primitive
-def argsort(x: Any, axis: Any = -1, *, descending: bool = False) -> Any:
+def argsort(x: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None, descending: bool = False) -> Any:
     """The positions that `sort` takes its elements from, as i64."""
+    frontend.reductions.require_sort_kind(kind)
     return frontend.reductions.argsort(x, axis, descending)

@@ -87,7 +87,7 @@ def take_along_axis(x: Any, indices: Any, axis: Any = -1) -> Any:
 
 @primitive
 def roll(x: Any, shift: Any, axis: Any = None) -> Any:
-    """Shifted along an axis; what leaves at the end comes back at the front."""
+    """Shifted along an axis, or a tuple of them; what leaves at the end comes back at the front."""
     return frontend.shaping.roll(x, shift, axis)
 
 
@@ -99,7 +99,9 @@ def repeat(x: Any, repeats: Any, axis: Any = None) -> Any:
 
 @primitive
 def pad(x: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
-    """Widened by `(before, after)` on each axis. `mode` is "constant", "edge", "wrap" or "reflect"."""
+    """Widened by `(before, after)` on each axis. `mode` is "constant", "edge", "wrap" or "reflect".
+    `constant_values` is one value, `(before, after)`, or such a pair for each axis.
+    """
     return frontend.shaping.pad(x, pad_width, mode, constant_values)
 
 
