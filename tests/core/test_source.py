@@ -1,10 +1,12 @@
 import ast
+import gc
 import runpy
 
 import pytest
 from htp_toy.dialect import formula
 
 import htp
+from htp.source import parse_python
 
 
 def test_a_nested_function_keeps_its_files_lines_and_counts_characters():
@@ -46,3 +48,17 @@ def test_editing_the_file_changes_only_programs_defined_afterwards(tmp_path, reg
 def test_only_functions_can_be_decorated():
     with pytest.raises(htp.Error, match="source.not-a-function"):
         formula(len)
+
+
+def test_parsing_survives_a_finaliser_that_parses():
+    """As another thread would, when a finaliser lets it run."""
+
+    class Garbage:
+        def __del__(self):
+            ast.parse("[[0]]")
+
+    gc.collect()
+    cycle = Garbage()
+    cycle.itself = cycle
+    del cycle
+    assert len(parse_python("x = [(1, 2)]\n" * 2000).body) == 2000

@@ -6,6 +6,7 @@ import ast
 import inspect
 import linecache
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
@@ -17,6 +18,14 @@ from htp.diagnostics import Error, Location
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _remembered: WeakKeyDictionary[Callable[..., Any], tuple[CodeType, list[str]]] = WeakKeyDictionary()
+
+
+def parse_python(text: str) -> ast.Module:
+    """`ast.parse`, which in some Python releases fails if a finaliser lets another thread parse meanwhile."""
+    for _ in range(20):
+        with suppress(SystemError):
+            return ast.parse(text)
+    return ast.parse(text)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +86,7 @@ def _first_line(node: Definition) -> int:
 @lru_cache(maxsize=32)
 def _definitions(text: str) -> dict[tuple[int, str], list[Definition]]:
     try:
-        tree = ast.parse(text)
+        tree = parse_python(text)
     except SyntaxError:
         return {}
     found: dict[tuple[int, str], list[Definition]] = {}
