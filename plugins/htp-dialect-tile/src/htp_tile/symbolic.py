@@ -13,6 +13,7 @@ from functools import cached_property, reduce
 from typing import TYPE_CHECKING, TypeAlias
 
 import htp
+from htp.source import parse_python
 
 Monomial: TypeAlias = tuple[str, ...]
 
@@ -275,4 +276,7 @@ def from_ast(node: ast.expr) -> Index:
 
 def parse(text: str) -> Index:
     """The inverse of `str`."""
-    return from_ast(ast.parse(text, mode="eval").body)
+    match parse_python(text).body:
+        case [ast.Expr(value=expression)]:
+            return from_ast(expression)
+    raise ValueError(f"`{text}` is not integer arithmetic")

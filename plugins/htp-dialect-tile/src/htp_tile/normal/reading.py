@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 import htp
+from htp.source import parse_python
 from htp_tile import symbolic
 from htp_tile.dtypes import as_dtype, bool_, find_dtype
 from htp_tile.normal.builder import Builder, Names
@@ -23,7 +24,7 @@ _TYPES: dict[str, Any] = {"Tile": TileType, "Tensor": TensorType}
 
 def parse_tree(text: str) -> ast.Module:
     """A snapshot's AST. Each statement of a function gets `node_id` and `where`, from its comment."""
-    tree = ast.parse(text)
+    tree = parse_python(text)
     sites: dict[int, htp.Location] = {}
     for number, (*fields, caller) in constant(tree, "SITES").items():
         sites[number] = replace(htp.Location(*fields), caller=sites.get(caller))

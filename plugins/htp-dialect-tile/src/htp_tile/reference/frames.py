@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import htp
+from htp.source import parse_python
 from htp_tile.sources import find_file
 
 _SLOTS = ".slots"  # no identifier, so it can't be one of the user's
@@ -38,7 +39,7 @@ class Frame:
         return self._user_names.setdefault(user_name, f"u{len(self._user_names)}")
 
     def compile(self) -> Callable[[list[Any]], Any]:
-        tree = ast.parse("\n".join(["def frame(v):", *self._lines]))
+        tree = parse_python("\n".join(["def frame(v):", *self._lines]))
         positions = [_position(where) for where in (self.where, *self._places)]
         names = {"v": _SLOTS, **{local: name for name, local in self._user_names.items()}}
         for node in ast.walk(tree):
