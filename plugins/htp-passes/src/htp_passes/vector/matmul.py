@@ -6,11 +6,12 @@ from collections.abc import Callable
 from functools import partial
 
 from htp_passes.machine import SHORT, SKINNY
-from htp_passes.vector.nests import Nests
-from htp_passes.vector.packing import Format, first_sums, is_crosswise, pack_panels, usable_rows
+from htp_passes.vector.lanes import Point, Step
+from htp_passes.vector.nests import Nests, Widths
+from htp_passes.vector.packing import LINE, Format, first_sums, is_crosswise, pack_panels, usable_rows
 from htp_passes.vector.reductions import reduce_tile
-from htp_passes.vector.register_tiles import RegisterTiles, deliver
-from htp_passes.vector.tiles import Stored, Tile, converted, mapped
+from htp_passes.vector.register_tiles import RegisterTiles, add_product, deliver
+from htp_passes.vector.tiles import Stored, Uniform, converted, mapped
 from htp_passes.vector.views import View
 from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.types import TileType
@@ -18,6 +19,7 @@ from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
 
 _STREAMS = 4  # rows read side by side: one alone does not keep the memory busy
+_ROWS_TOGETHER = 8
 _DEEPEST = 512  # a longer sum goes in blocks, to stay accurate
 _CROSSWISE_ROWS = 48  # a multiple of the register tile's rows, and of the side of a transposed block
 
@@ -71,30 +73,46 @@ def _parameters(
     return c, a, b, nests.builder.parameter("accumulates", TileType(bool_))
 
 
-def _products(a: View, b: View, total: DType) -> Tile:
-    return mapped("op.mul", total, converted(Stored(a), total), converted(Stored(b), total))
-
-
 def _dots(total: DType, left: DType, right: DType, nests: Nests) -> None:
     """For few columns: each element is one dot product, and `a` is read once."""
     c, a, b, accumulates = _parameters(nests, total, left, right, b_axis=0)
     (m, n), k = c.shape, a.shape[1]
-    terms = _products(
-        a.reshaped((m, n, k), (a.strides[0], 0, a.strides[1])),
-        b.reshaped((m, n, k), (0, *b.strides[::-1])),
-        total,
-    )
+    rows, columns = a.reshaped((m, n, k), (a.strides[0], 0, a.strides[1])), b.reshaped((m, n, k), (0, *b.strides[::-1]))
+    terms = mapped("op.mul", total, converted(Stored(rows), total), converted(Stored(columns), total))
     deliver(nests, c, reduce_tile(nests, terms, "sum", 2, streams=_STREAMS), accumulates, by_vectors=False)
 
 
 def _scaled_rows(total: DType, left: DType, right: DType, nests: Nests) -> None:
-    """For few rows: each is a sum of the rows of `b`, which stream past in order."""
+    """For few rows: each is a sum of the rows of `b`, several of which stream past side by side."""
+    builder = nests.builder
     c, a, b, accumulates = _parameters(nests, total, left, right)
-    (m, n), k = c.shape, a.shape[1]
-    terms = _products(
-        a.reshaped((k, m, n), (*a.strides[::-1], 0)), b.reshaped((k, m, n), (b.strides[0], 0, b.strides[1])), total
-    )
-    deliver(nests, c, reduce_tile(nests, terms, "sum", 0), accumulates, by_vectors=False)
+    (m, n), k, sums = c.shape, a.shape[1], nests.scratch(total, c.shape)
+    lanes = nests.machine.blocking(total).lanes
+
+    def add_rows(first: Index, count: int) -> None:
+        def visit(step: Step, point: Point) -> None:
+            running = step.vector(step.read(sums, point), total)
+            for depth in (first + at for at in range(count)):
+                factors = step.read(a, (point[0], depth)), step.read(b, (depth, point[1]))
+                running = add_product(
+                    nests, *(step.vector(step.convert(each, total), total) for each in factors), running
+                )
+            step.write(sums, point, running)
+
+        if count > 1:  # a hardware prefetcher takes a few lines to notice each of the next rows
+            with builder.range(0, 4, named="line") as line, builder.range(count, 2 * count, named="row") as row:
+                builder.do("vec.prefetch", b.pointer, b.at((first + row, line * (LINE // right.itemsize))), level=2)
+        nests.sweep((m, n), Widths(lanes, 2 * lanes), visit)
+
+    with builder.spans(0, maximum(k, 1), _DEEPEST, "layer") as (layer, thickness):
+        builder.do("vec.poll")
+        stop = layer + minimum(thickness, k)
+        grouped = layer + (stop - layer) // _ROWS_TOGETHER * _ROWS_TOGETHER
+        nests.write(sums, Uniform(0, total))
+        for start, end, count in ((layer, grouped, _ROWS_TOGETHER), (grouped, stop, 1)):
+            with builder.range(start, end, count, "depth") as first:
+                add_rows(first, count)
+        deliver(nests, c, Stored(sums), accumulates | builder.op("gt", layer, 0))
 
 
 def _as_panels(form: Format, matrix: View, panel_pitch: Index, word_pitch: Index) -> View:

@@ -23,6 +23,11 @@ def deliver(nests: Nests, c: View, sums: Tile, accumulates: Operand, by_vectors:
     nests.sweep(c.shape, widths, lambda step, point: step.write(c, point, total.at(step, point)))
 
 
+def add_product(nests: Nests, left: Value, right: Value, total: Value) -> Value:
+    fuses = total.dtype.is_float and nests.machine.fma
+    return nests.builder.op("fma", left, right, total) if fuses else total + left * right
+
+
 @dataclass(frozen=True)
 class RegisterTiles:
     """Up to a register tile's `rows` of words, times `panels`, whose axes are panel, word and column.
@@ -122,5 +127,4 @@ class RegisterTiles:
         builder = self.nests.builder
         if self.form.group > 1:
             return builder.op("vec.dot", left, right, total, dtype=self.form.element, unsigned=bool(self.form.bias))
-        fuses = total.dtype.is_float and self.nests.machine.fma
-        return builder.op("fma", left, right, total) if fuses else total + left * right
+        return add_product(self.nests, left, right, total)
