@@ -94,9 +94,8 @@ def _scaled_rows(total: DType, left: DType, right: DType, nests: Nests) -> None:
             running = step.vector(step.read(sums, point), total)
             for depth in (first + at for at in range(count)):
                 factors = step.read(a, (point[0], depth)), step.read(b, (depth, point[1]))
-                running = add_product(
-                    nests, *(step.vector(step.convert(each, total), total) for each in factors), running
-                )
+                factor, row = (step.vector(step.convert(each, total), total) for each in factors)
+                running = add_product(nests, factor, row, running)
             step.write(sums, point, running)
 
         if count > 1:  # a hardware prefetcher takes a few lines to notice each of the next rows
