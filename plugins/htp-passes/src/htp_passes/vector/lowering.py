@@ -152,10 +152,9 @@ class Lowering(Rewriter):
     def op(self, op: Op, args: tuple[Any, ...]) -> None:
         made: Any
         if op.intrinsic.elementwise:
-            if not op.result.shape and not any(
-                each.dtype.is_narrow for each in (op.result, *op.args) if isinstance(each, Value)
-            ):
-                super().op(op, args)
+            values = (each for each in (op.result, *op.args) if isinstance(each, Value))
+            if not op.result.shape and not any(each.dtype.is_narrow for each in values):
+                self.keep(op, *args)
                 return
             made = elementwise(self.nests, op, list(map(self.tile, args, operand_dtypes(op.name, op.args))))
         else:
@@ -220,15 +219,9 @@ class Lowering(Rewriter):
         """Where to keep a tile: over an input that nothing else needs, which is warm in the cache, or somewhere new."""
         tile, scope = self.tiles[name], self._scopes[-1]
         needed = frozenset().union(*(self.tiles[other].roots for other in scope.live(False) if other != name))
-        for part, _ in tile.parts():
-            view = part.view if isinstance(part, Stored) else None
-            is_free = view in scope.buffers and view is not None and not view.roots & needed
-            if (
-                is_free
-                and view
-                and (view.dtype, view.shape) == (tile.dtype, tile.shape)
-                and not tile.conflicts_with(view)
-            ):
+        for view in (part.view for part, _ in tile.parts() if isinstance(part, Stored)):
+            is_free = view in scope.buffers and not view.roots & needed
+            if is_free and (view.dtype, view.shape) == (tile.dtype, tile.shape) and not tile.conflicts_with(view):
                 return view
         scope.buffers.add(buffer := self.nests.scratch(tile.dtype, tile.shape))
         return buffer
