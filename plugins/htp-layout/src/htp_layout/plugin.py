@@ -36,6 +36,7 @@ def htp_extensions() -> list[htp.Extension]:
             summary="What one rank of a mesh runs.",
         ),
         htp.Extension("binding", "mesh", "htp_layout.distribution.binding:MeshBinding", summary="A mesh in a process."),
+        htp.Extension("kind", "mesh-runner", "collections.abc:Callable", summary="Other places for a mesh's ranks."),
         htp.Extension("annotator", "layout", "htp_layout.capture:FacetAnnotator", summary="Facets in `Annotated`."),
         htp.Extension(
             "intrinsics",

@@ -67,9 +67,14 @@ def view_anywhere(value: Any, name: str, written: bool = False) -> tuple[Array, 
         raise
 
 
+def held_here(value: Any) -> Any:
+    """Of an array that is spread over processes, such as a DTensor, the part in this one."""
+    return value.to_local() if hasattr(type(value), "to_local") else value
+
+
 def target_of(value: Any) -> str | None:
     """The target for the device that an argument is on. None for the host, and for a device that no plugin knows."""
-    value = value.data if isinstance(value, PackedArray) else value
+    value = value.data if isinstance(value, PackedArray) else held_here(value)
     try:
         as_array(value, "")
     except htp.Error:
@@ -88,6 +93,8 @@ class _Places(dict[type, Callable[[Any], Hashable]]):
     def __missing__(self, kind: type) -> Callable[[Any], Hashable]:
         if (torch := sys.modules.get("torch")) and issubclass(kind, torch.Tensor):
             self[kind] = attrgetter("device")
+        elif hasattr(kind, "to_local"):
+            self[kind] = lambda spread: PLACES[type(local := spread.to_local())](local)
         elif issubclass(kind, PackedArray):
             self[kind] = lambda packed: PLACES[type(packed.data)](packed.data)
         else:

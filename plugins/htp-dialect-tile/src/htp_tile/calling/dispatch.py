@@ -15,7 +15,7 @@ from htp_tile.annotations import Const, DTypeVar, Foreign, Tensor
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.arrays import element_type
 from htp_tile.calling.checks import listed
-from htp_tile.calling.devices import PLACES, target_of, view_anywhere
+from htp_tile.calling.devices import PLACES, held_here, target_of, view_anywhere
 from htp_tile.calling.general import conversion_hint
 from htp_tile.calling.layouts import PackedArray
 from htp_tile.calling.tuned import tuned_call
@@ -156,7 +156,8 @@ class Dispatcher:
         binders: dict[str, str] = {}
         for at, each in self._generic.items():
             try:
-                array = args[at] if isinstance(args[at], PackedArray) else view_anywhere(args[at], each.name)[0]
+                array = held_here(args[at])
+                array = array if isinstance(array, PackedArray) else view_anywhere(array, each.name)[0]
             except htp.Error as error:
                 error.where = each.where
                 raise

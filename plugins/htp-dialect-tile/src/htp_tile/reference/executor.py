@@ -13,7 +13,7 @@ from htp_tile.normal.types import INDEX, TileType, Type
 from htp_tile.portable.shaping import literal
 from htp_tile.reference import watch
 from htp_tile.reference.loops import OpenSize
-from htp_tile.reference.translation import Translation
+from htp_tile.reference.translation import Replace, Translation
 from htp_tile.signature import Signature
 from htp_tile.sources import restored
 
@@ -26,11 +26,17 @@ class Executor:
 
     With the entry's `signature`, its parameters get the user's names, and those that it writes are checked for races.
     Tensors from `op.empty` are always checked, for races and for reads of what was never written.
+    `replace(op, reference)` gives what runs a statement in the place of its reference.
     """
 
     def __init__(
-        self, functions: Sequence[Function], signature: Signature | None = None, second_sizes: bool = False
+        self,
+        functions: Sequence[Function],
+        signature: Signature | None = None,
+        second_sizes: bool = False,
+        replace: Replace | None = None,
     ) -> None:
+        self._replace = replace
         self._functions = {function.name: function for function in functions}
         self._signatures = {functions[-1].name: signature} if signature else {}
         self._compiled: dict[str, Callable[..., tuple[Any, ...]]] = {}
@@ -75,7 +81,8 @@ class Executor:
 
     def _compile(self, function: Function, signature: Signature | None) -> Callable[..., tuple[Any, ...]]:
         shown = [*signature.dims, *(each.name for each in signature.parameters)] if signature else []
-        code = Translation(function, self._function, self._open_sizes, shown, signature.where if signature else None)
+        where = signature.where if signature else None
+        code = Translation(function, self._function, self._open_sizes, shown, where, self._replace)
         entries = list(zip(code.parameter_slots, (_converter(each.type) for each in function.parameters), strict=True))
 
         def call(*args: Any) -> tuple[Any, ...]:

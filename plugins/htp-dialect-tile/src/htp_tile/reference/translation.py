@@ -25,6 +25,7 @@ from htp_tile.reference.frames import Frame, callee_name, callers_of
 from htp_tile.symbolic import Call, Expr, Index
 
 _DEEPEST_NESTING = 15  # Python refuses more than 20 blocks
+Replace = Callable[[Op, Callable[..., Any]], Callable[..., Any]]
 
 
 class Translation:
@@ -37,7 +38,9 @@ class Translation:
         open_sizes: Mapping[tuple[str, str], loops.OpenSize],
         shown_names: Sequence[str] = (),
         where: htp.Location | None = None,
+        replace: Replace | None = None,
     ) -> None:
+        self._replace = replace
         self.slots: list[Any] = [0]
         self.places: list[htp.Location | None] = [where]
         self._function = function
@@ -203,6 +206,7 @@ class Translation:
         if op.name == "op.breakpoint":
             return f"{self._constant(builtins.breakpoint)}()"
         reference = watch.checked_reference(op)
+        reference = self._replace(op, reference) if self._replace else reference
         arguments = self._elementwise_arguments(op) if op.intrinsic.elementwise else map(self._argument, op.args)
         call = f"{self._constant(partial(reference, **op.attrs) if op.attrs else reference)}({','.join(arguments)})"
         targets = [self._name(result.name) for result in op.results]

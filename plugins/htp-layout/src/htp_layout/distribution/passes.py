@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 import htp
-from htp_layout.distribution.binding import PROGRAM
 from htp_layout.distribution.folding import can_fold, folded
 from htp_layout.distribution.inference import Inference
 from htp_layout.distribution.lifting import lift_one
 from htp_layout.distribution.outlining import as_part, outline
 from htp_layout.distribution.partition import partition
+from htp_layout.distribution.program import PROGRAM
 from htp_layout.distribution.repairing import settle
 from htp_layout.distribution.roots import mesh_of
 from htp_layout.distribution.views import is_tensor

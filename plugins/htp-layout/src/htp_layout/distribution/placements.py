@@ -34,6 +34,8 @@ class Mesh:
                 )
                 raise htp.Error("layout.bad-facet", message, hint=hint)
         object.__setattr__(self, "axes", tuple((name, operator.index(count)) for name, count in axes.items()))
+        # Finding the plugins imports them. One that runs ranks must be there before this rank can fail.
+        htp.registry().extensions("mesh-runner")
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,0 +1,128 @@
+"""Arrays of which each rank holds a part."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+import htp
+from htp_distributed import placing, world
+from htp_distributed.engines.base import Fabric
+from htp_distributed.jobs import Job
+from htp_distributed.routes import Box
+from htp_layout.distribution.placements import Dist, checked_dims, checked_sizes
+from htp_tile.calling.arrays import Array, as_array, element_type
+from htp_tile.scalars import describe
+
+
+class Sharded:
+    """An array on a mesh, of which this rank holds its shard. A process that is alone holds it all.
+
+    Made by `shard`, `from_local`, `load` and calls. What moves data, `np.asarray` too, must be done by every rank.
+    """
+
+    def __init__(
+        self, local: Array, facet: Dist, shape: tuple[int, ...], job: Job | None, fabric: Fabric | None = None
+    ) -> None:
+        self.facet, self.shape, self.dtype, self.ndim = facet, shape, local.dtype, len(shape)
+        self.local, self.job = local, job
+        self.fabric = fabric or (job.engine if job else None)
+
+    @property
+    def index(self) -> tuple[slice, ...]:
+        """Where the shard lies in the whole array."""
+        return own_box(self.facet, self.shape, self.job).within(placing.whole_box(self.shape))[:-1]
+
+    def to_local(self) -> Any:
+        """This rank's shard, not a copy."""
+        return self.local
+
+    def relayout(self, facet: Dist) -> Sharded:
+        """A copy that is spread in another way over the same mesh."""
+        with checking(job := self.job, "`relayout`"):
+            box = own_box(facet, self.shape, job)
+            if facet.mesh != self.facet.mesh:
+                message = f"an array on `{self.facet.mesh}` can't move to `{facet.mesh}`"
+                raise htp.Error("dist.bad-usage", message, hint="write `dist.shard(np.asarray(x), facet)`")
+        if job is None or self.fabric is None:
+            return Sharded(self.local.copy(), facet, self.shape, None)
+        with job.call("`relayout`", self.terms() | {"the new facet": repr(facet)}):
+            out = self.fabric.memory.empty(box.shape, self.dtype)
+            placing.move(job, self.fabric, self.shape, self.local, self.facet, out, facet, "`relayout`")
+        return Sharded(out, facet, self.shape, job, self.fabric)
+
+    def gather(self, root: int | None = None) -> Array | None:
+        """The whole as a new NumPy array: on every rank, or only on `root`, while the others get None."""
+        job, whole = self.job, Dist(self.facet.mesh)
+        with checking(job, "`gather`"):
+            if root is not None and (type(root) is not int or not 0 <= root < (job.size if job else 1)):
+                raise htp.Error("dist.bad-usage", f"there is no rank {root!r}", hint="give one below `dist.size()`")
+        if job is None or self.fabric is None:
+            return self.local.copy()
+        is_mine = root in (None, job.rank)
+        is_shared = bool(placing.traffic_axes(self.facet, whole, self.shape))
+        with job.call("`gather`", self.terms() | {"the root": root}) if is_shared else nullcontext():
+            out = np.empty(self.shape if is_mine else (0,) * self.ndim, self.dtype)
+            placing.move(job, self.fabric, self.shape, self.local, self.facet, out, whole, "`gather`")
+        return out if is_mine else None
+
+    def terms(self) -> dict[str, Any]:
+        """What every rank must say alike of this array."""
+        return {"the shape": self.shape, "the type": self.dtype.name, "the facet": repr(self.facet)}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if copy is False:
+            raise ValueError("gathering a sharded array makes a copy")
+        return np.asarray(self.gather(), dtype)
+
+    def __repr__(self) -> str:
+        return f"Sharded({self.dtype}{list(self.shape)}, {self.facet!r}, local shape {self.local.shape})"
+
+
+def checking(job: Job | None, what: str) -> AbstractContextManager[None]:
+    return job.checking(what) if job else nullcontext()
+
+
+def own_box(facet: Any, shape: Sequence[int], job: Job | None) -> Box:
+    """The block that this process holds."""
+    if not isinstance(facet, Dist):
+        hint = 'pass one such as `lay.Dist(mesh, lay.Shard("tp"), lay.Replicate())`'
+        raise htp.Error("dist.bad-usage", f"a distribution is a `lay.Dist`, not {describe(facet)}", hint=hint)
+    checked_dims(facet, shape, least=0)
+    if job is None:
+        return placing.whole_box(shape)
+    placing.require_fit(facet.mesh, job)
+    return placing.box_of(facet, shape, job.rank)
+
+
+def _numbers(value: Any, name: str) -> Array:
+    array, _ = as_array(value, name)
+    if element_type(array) is None:
+        message = f"`{name}` holds {array.dtype}, which is not an element type of kernels"
+        raise htp.Error("call.dtype-mismatch", message, hint="pass bools, ints or floats")
+    return array
+
+
+def shard(array: Any, facet: Dist) -> Sharded:
+    """A copy of this rank's part of an array that every rank has. No other part is read, and nothing is sent."""
+    job, whole = world.current(), _numbers(array, "array")
+    box = own_box(facet, whole.shape, job)
+    local = np.zeros(box.shape, whole.dtype.newbyteorder("=") if not whole.dtype.isnative else whole.dtype)
+    if job is None or placing.is_first(facet.mesh, facet.partial, job.rank):
+        local[...] = whole[box.within(placing.whole_box(whole.shape))]
+    return Sharded(local, facet, whole.shape, job)
+
+
+def from_local(local: Any, facet: Dist, shape: Sequence[int]) -> Sharded:
+    """The array of this whole shape of which `local`, which is not copied, is this rank's shard. Nothing is sent."""
+    job, array, shape = world.current(), _numbers(local, "local"), checked_sizes(shape, least=0)
+    if array.shape != (wanted := own_box(facet, shape, job).shape):
+        who = f"rank {job.rank}" if job else "a process that is alone"
+        message = f"of the shape {shape} under `{facet!r}`, {who} holds {wanted}, not {array.shape}"
+        raise htp.Error("call.dim-mismatch", message, hint="a shard has `cdiv(n, ranks)` elements, the last ones fewer")
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    return Sharded(array, facet, shape, job)

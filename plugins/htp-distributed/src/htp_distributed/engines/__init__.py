@@ -1,0 +1,1 @@
+"""The libraries that carry data between ranks."""

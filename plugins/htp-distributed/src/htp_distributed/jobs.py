@@ -1,0 +1,201 @@
+"""The ranks of one job. They agree on what they do before they do it, and every wait listens for a failure."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+import htp
+from htp_distributed import ending
+from htp_distributed.engines.base import Done, Engine, Fabric, Group, Partition, Ranks
+from htp_distributed.stalls import Stall, hopeless
+
+_SLOT_BYTES = 512
+_SPIN_SECONDS, _LONGEST_NAP, _LISTEN_SECONDS, _STALL_SECONDS = 0.002, 0.001, 0.05, 0.5
+_MOST_NOTICE_LETTERS = 1500  # short messages are sent at once, without waiting for the receiver
+_SAME = "have every rank make the same calls in the same order, with the same sizes and scalars"
+
+
+@dataclass(frozen=True)
+class Team:
+    """The ranks that meet in a collective."""
+
+    name: str
+    members: Ranks
+    position: int
+    group: Group
+
+
+class Job:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.rank, self.size = engine, engine.rank, engine.size
+        self.background = ThreadPoolExecutor(1, "htp-collectives")
+        """Runs collectives, one after another, while kernels run."""
+        self._teams: dict[tuple[Fabric, Partition], Team] = {}
+        self._begun: Counter[str] = Counter()
+        self._stalls: dict[int, Stall] = {}
+        self._failure: htp.Error | None = None
+        self._calling, self._listening = threading.RLock(), threading.Lock()
+        self.everyone = self.team((tuple(range(self.size)),))
+        atexit.register(self._leave, os.getpid())
+
+    def team(self, partition: Partition, fabric: Fabric | None = None) -> Team:
+        """The caller's part. Every rank must be known to ask too, as it is at the start of a `call`."""
+        fabric = fabric or self.engine
+        if (fabric, partition) not in self._teams:
+            members = next(each for each in partition if self.rank in each)
+            team = Team(str(len(self._teams)), members, members.index(self.rank), fabric.group(partition))
+            self._teams[fabric, partition] = team
+        return self._teams[fabric, partition]
+
+    @contextmanager
+    def call(self, what: str, terms: Mapping[str, Any], where: htp.Location | None = None) -> Iterator[None]:
+        """Work that every rank does at once, if all name the same terms. An error inside it ends the job."""
+        with self._calling:
+            self._agree(what, {"the call": what, **terms}, where)
+            with self._guarded():
+                yield
+
+    @contextmanager
+    def checking(self, what: str) -> Iterator[None]:
+        """The checks before a `call`. If they fail on any rank, it raises on all, and the job can go on."""
+        try:
+            yield
+        except htp.Error as error:
+            with self._calling, self._guarded():
+                self.gather(self.everyone, what, {"error": _summary(error)})
+            error.notes += (f"this is rank {self.rank} of {self.size}",)
+            raise
+
+    def _agree(self, what: str, terms: dict[str, Any], where: htp.Location | None) -> None:
+        with self._guarded():
+            said = self.gather(self.everyone, what, {"terms": terms})
+        for rank, each in enumerate(said):
+            if "error" in each:
+                raise _failed(rank, each["error"], where)
+        for name in terms:
+            require_same(name, {rank: each["terms"].get(name) for rank, each in enumerate(said)}, where)
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        self.raise_failure()
+        try:
+            yield
+        except BaseException as error:
+            self.fail(error)
+            raise
+
+    def fail(self, error: BaseException) -> None:
+        """Wake every rank's waits, this one's too, with an error that names this rank."""
+        with self._listening:
+            if self._failure is not None:
+                return
+            self._failure = _failed(self.rank, _summary(error))
+        self._notify({"failed": self.rank, "why": _summary(error)})
+        if isinstance(error, htp.Error):
+            error.notes += (f"this is rank {self.rank} of {self.size}",)
+
+    def gather(self, team: Team, what: str, value: Any) -> list[Any]:
+        """Each member's JSON value. Every collective begins so, and only this waits for ranks that may never come."""
+        self._begun[team.name] += 1
+        text, count = json.dumps(value, default=int).encode(), len(team.members)
+
+        def stall() -> Stall:
+            return Stall(self.rank, team.name, list(team.members), what, dict(self._begun))
+
+        def gathered(data: bytes, width: int) -> list[bytes]:
+            slots = np.empty((count, width), np.uint8)
+            send = np.frombuffer(data[:width].ljust(width), np.uint8).copy()
+            self.wait(team.group.all_gather(send, slots.reshape(-1), [width] * count), stall)
+            return [each.tobytes() for each in slots]
+
+        slots = gathered(b"%8d" % len(text) + text, _SLOT_BYTES)
+        longest = max(int(each[:8]) for each in slots)
+        texts = gathered(text, longest) if longest + 8 > _SLOT_BYTES else [each[8:] for each in slots]
+        return [json.loads(each) for each in texts]
+
+    def wait(self, done: Done, stall: Callable[[], Stall] | None = None, eager: bool = False) -> None:
+        """Poll, or raise if a rank fails. An `eager` wait never sleeps, for a library may work only when asked."""
+        began = listened = time.monotonic()
+        own = None
+        while not done():
+            waited = (now := time.monotonic()) - began
+            if eager or waited < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 32, _LONGEST_NAP))
+            if now - listened < _LISTEN_SECONDS:
+                continue
+            listened = now
+            self.listen()
+            if stall and own is None and waited > _STALL_SECONDS:
+                self._notify({"stall": asdict(own := stall())})
+            if own and (chain := hopeless(own, dict(self._stalls))):
+                raise htp.Error("dist.mismatch", f"{', but '.join(map(str, chain))}", hint=_SAME)
+
+    def listen(self) -> None:
+        """Raise if any rank has failed."""
+        with self._listening:
+            for notice in map(json.loads, self.engine.notices()):
+                if "stall" in notice:
+                    self._stalls[notice["stall"]["rank"]] = Stall(**notice["stall"])
+                elif self._failure is None:
+                    self._failure = _failed(notice["failed"], notice["why"])
+        self.raise_failure()
+
+    def raise_failure(self) -> None:
+        """Raise if a rank is already known to have failed."""
+        if self._failure:
+            raise htp.Error(self._failure.code, self._failure.message, hint=self._failure.hint)
+
+    def _notify(self, notice: dict[str, Any]) -> None:
+        with suppress(RuntimeError, OSError):  # the link may be what has failed
+            self.engine.notify(json.dumps(notice).encode())
+
+    def _leave(self, process: int) -> None:
+        if os.getpid() != process:
+            return
+        if self._failure is None:
+            self._notify({"stall": asdict(Stall(self.rank, None, [], "", dict(self._begun)))})
+            return
+        print(f"htp: {self._failure.message}", file=sys.stderr)
+        ending.abort()
+
+
+def require_same(name: str, values: Mapping[int, Any], where: htp.Location | None = None) -> None:
+    """Raise unless these ranks all have the same value."""
+    holders: dict[str, list[int]] = {}
+    for rank, value in values.items():
+        holders.setdefault(str(value), []).append(rank)
+    if len(holders) > 1:
+        sides = "; ".join(f"{_listed(ranks)} {value}" for value, ranks in holders.items())
+        raise htp.Error("dist.mismatch", f"the ranks disagree on {name}: {sides}", where=where, hint=_SAME)
+
+
+def _listed(ranks: Sequence[int]) -> str:
+    if len(ranks) == 1:
+        return f"rank {ranks[0]} has"
+    return f"ranks {', '.join(map(str, ranks[:8]))}{', ...' if len(ranks) > 8 else ''} have"
+
+
+def _failed(rank: int, why: str, where: htp.Location | None = None) -> htp.Error:
+    return htp.Error("dist.rank-failed", f"rank {rank} failed: {why}", where=where, hint="mend that rank's error")
+
+
+def _summary(error: BaseException) -> str:
+    if isinstance(error, htp.Error):
+        place = f" ({error.where.file}:{error.where.line})" if error.where else ""
+        return f"[{error.code}] {error.message}{place}"[:_MOST_NOTICE_LETTERS]
+    return f"{type(error).__name__}: {error}"[:_MOST_NOTICE_LETTERS]
