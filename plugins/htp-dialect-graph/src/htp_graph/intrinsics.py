@@ -34,6 +34,12 @@ def with_gradient(x: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...], *, 
     return x
 
 
+@GRAPH.declare(lambda x, like: tile(x), cost=0, needs=(LINKED,))
+def spread_like(x: Any, like: Any) -> Any:
+    """`x`, spread over the mesh as `like` is."""
+    return x
+
+
 def _update_rule(base: Operand, value: Operand, index: tuple[Any, ...]) -> TileType:
     require(find_intrinsic("op.slice").rule(base, index) == tile(value), "the value must have the slice's type")
     return tile(base)

@@ -4,6 +4,7 @@ import htp
 
 _PASSES = {
     "simplify-graph": ("simplifying:SimplifyGraph", "graph.simplified", "Inlines, folds and tidies a graph."),
+    "shard-graph": ("sharding:ShardGraph", "graph.sharded", "Writes one rank's share of a graph on a mesh."),
     "fuse-graph": ("fusing:FuseGraph", "graph.fused", "Makes kernels of a graph's operators."),
     "link-graph": ("linking:LinkGraph", "graph.linked", "Compiles each kernel of a large graph by itself."),
 }
@@ -23,6 +24,7 @@ def htp_extensions() -> list[htp.Extension]:
         htp.Extension("intrinsics", "graph", "htp_graph.intrinsics:GRAPH", summary="Constants, segments and updates."),
         htp.Extension("view", "plan", "htp_graph.picture:picture", summary="A graph's launches."),
         htp.Extension("anatomy", "graph", "htp_graph.anatomy:GraphAnatomy", summary="A plan's launches and memory."),
+        htp.Extension("kind", "plan-runner", "collections.abc:Callable", summary="Other ranks for segments."),
         htp.Extension("binding", "graph", "htp_graph.binding:GraphBinding", summary="Launches a graph's kernels."),
         htp.Extension("c-library", "graph", "htp_graph.c_library:write", summary="Follows a graph's plan in C."),
         *(

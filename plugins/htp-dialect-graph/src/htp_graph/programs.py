@@ -18,6 +18,7 @@ import htp_tile as tl
 from htp_graph import constants, pairs, segments
 from htp_graph.intrinsics import LINKED
 from htp_graph.operators.complex import Complex, as_complex, is_complex
+from htp_graph.passes.sharding import SHARDED, names_a_mesh
 from htp_tile import frontend
 from htp_tile.declaration import Declaration
 from htp_tile.frontend.operators import evaluating, python_operator
@@ -178,7 +179,8 @@ class function(tl.Kernel):
         assert isinstance(unit, TileUnit)
         unit.dialects.add("graph")
         others = [need for need in unit.needs if not str(need.capability).startswith(LINKED)]
-        unit.needs = [htp.Need(LINKED, "a graph"), *others]
+        on_a_mesh = [htp.Need(SHARDED, "a graph on a mesh")] * names_a_mesh(unit.entry.body)
+        unit.needs = [*on_a_mesh, htp.Need(LINKED, "a graph"), *others]
         used = (op.attrs["digest"] for op in walk_ops(unit.entry.body) if op.name == "graph.constant")
         unit.tables[KEPT] = [constants.elements(each) for each in used]
         unit.files.update(self.files)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import htp
 from htp.diagnostics import choices_hint
 from htp_graph import pairs, programs
 from htp_graph.autodiff.backward import Backward
 from htp_graph.autodiff.rules import zeros_like
+from htp_graph.passes.sharding import names_a_mesh
 from htp_tile import frontend
 from htp_tile.annotations import Tensor
+from htp_tile.declaration import Declared
 from htp_tile.frontend.tidying import filled
 from htp_tile.language.primitives import mark_primitive
+from htp_tile.normal.statements import Block, Op
 
 
 @mark_primitive
@@ -54,7 +57,7 @@ def _differentiated(f: programs.function, wrt: Any, with_value: bool) -> program
 def like(f: programs.function, name: str, body: Any) -> programs.function:
     """A program with `f`'s parameters, whose `body` takes a dict of their values."""
     parameters = inspect.signature(f.function, follow_wrapped=False).parameters
-    written = {each.name: each.type for each in f.declaration.parameters}
+    written = {each.name: _annotation(each) for each in f.declaration.parameters}
 
     def run(*values: Any) -> Any:
         return body({key: x for key, x in zip(written, values, strict=True) if key not in f.values})
@@ -65,6 +68,12 @@ def like(f: programs.function, name: str, body: Any) -> programs.function:
     made.function.__defaults__, made.function.__kwdefaults__ = f.function.__defaults__, f.function.__kwdefaults__
     made.attachment = f.attachment
     return made.specialize(**f.values) if f.values else made
+
+
+def _annotation(parameter: Declared) -> Any:
+    """Its type, and how it is spread over a mesh."""
+    facets = [each for each in parameter.extras if type(each).__module__.startswith("htp_layout.distribution.")]
+    return Annotated[parameter.type, *facets] if facets else parameter.type
 
 
 def _gradients(f: programs.function, given: dict[str, Any], names: list[str], with_value: bool) -> tuple[Any, ...]:
@@ -87,8 +96,17 @@ def _gradients(f: programs.function, given: dict[str, Any], names: list[str], wi
     gradients: Any = {result.operand: builder.full(1.0, result.dtype)}
     backward.run(block, gradients)
     builder.where = where
-    found = (
-        pairs.unpacked(frontend.Tile(gradients.get(x.operand) or zeros_like(builder, x.operand), x.unit), written[name])
-        for name, x in zip(names, map(given.__getitem__, names), strict=True)
-    )
+    found, spread, is_on_a_mesh = [], _as_declared(block), names_a_mesh(filled(builder.statements))
+    for name, x in zip(names, map(given.__getitem__, names), strict=True):
+        gradient = gradients.get(x.operand) or zeros_like(builder, x.operand)
+        if is_on_a_mesh:
+            gradient = builder.op("graph.spread_like", gradient, spread.get(x.operand, x.operand))
+        found.append(pairs.unpacked(frontend.Tile(gradient, x.unit), written[name]))
     return (result, *found) if with_value else tuple(found)
+
+
+def _as_declared(block: Block) -> dict[Any, Any]:
+    """Each argument as the graph's own parameter has it, which may be sharded otherwise than the caller's value."""
+    ops = [each for each in block if isinstance(each, Op)]
+    stored = {op.args[0]: op.args[1] for op in ops if op.name == "op.store"}
+    return {stored[op.args[0]]: op.result for op in reversed(ops) if op.name == "op.load" and op.args[0] in stored}

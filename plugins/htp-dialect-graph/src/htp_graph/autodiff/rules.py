@@ -17,6 +17,7 @@ Rule = Callable[..., Iterator[tuple[Any, Callable[[], Value]]]]
 RULES: dict[str, Rule] = {}
 """`rule(builder, op, gradient)` gives operands, each with a function that makes its gradient if that is wanted."""
 FLAT = ("sign", "floor", "ceil", "round", "trunc", "floordiv", "random")
+_MOVES = ("relayout", "all_reduce", "reduce_scatter", "all_gather", "all_to_all")
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
@@ -106,9 +107,14 @@ def _broadcast(b: Builder, op: Op, g: Value) -> Any:
     yield op.args[0], lambda: _summed(b, g, op.args[0].shape)
 
 
-@_rule("op.load", "op.get", "op.with_strides")
+@_rule("op.load", "op.get", "op.with_strides", "graph.spread_like", *(f"layout.{name}" for name in _MOVES))
 def _same(b: Builder, op: Op, g: Value) -> Any:
     yield op.args[0], lambda: g
+
+
+@_rule("layout.annotate")
+def _annotate(b: Builder, op: Op, g: Value) -> Any:
+    yield op.args[0], lambda: b.op("graph.spread_like", g, op.result)
 
 
 @_rule("op.reshape", "op.merge_axes", "op.split_axis")

@@ -18,8 +18,9 @@ from htp_tile.normal.values import Value, type_of
 class Inliner(Rewriter):
     """A kernel's marks stay, and what lies between them is left as it is."""
 
-    def __init__(self, function: Function, names: Names) -> None:
+    def __init__(self, function: Function, names: Names, is_sharded: bool = False) -> None:
         super().__init__(function, names)
+        self._is_sharded = is_sharded
         memory, ops = Memory(function), list(walk_ops(function.body))
         self._writes = Counter(root for op in ops for root in memory.writes(op))
         self._made = {op.result for op in ops if op.name == "op.empty"}
@@ -42,7 +43,7 @@ class Inliner(Rewriter):
             self._kinds[-1] if op.name == "wsp.begin" else self._kinds.pop()
         ):
             return
-        if op.name == "graph.with_gradient":
+        if op.name == "graph.with_gradient" or (op.name == "graph.spread_like" and not self._is_sharded):
             self.replace(op.result, args[0])
         elif op.name == "op.load" and op.args[0] in self._stored and not is_in_kernel:
             self.replace(op.result, self._stored[op.args[0]])

@@ -10,6 +10,7 @@ import numpy as np
 import htp
 from htp_graph import constants
 from htp_graph.passes.inlining import Inliner, without_unread_tensors
+from htp_graph.passes.sharding import MESH, names_a_mesh
 from htp_graph.programs import KEPT
 from htp_passes.narrowing import REINDEXING, whole
 from htp_passes.simplify import remove_dead_code, simplify
@@ -33,7 +34,13 @@ class SimplifyGraph(htp.Pass):
 
     def apply(self, unit: htp.Unit, context: htp.Context) -> None:
         assert isinstance(unit, TileUnit)
-        entry, names = Inliner(unit.entry, unit.names).run(), unit.names
+        entry, names = unit.entry, unit.names
+        if names_a_mesh(entry.body):
+            from htp_graph.sharding.pins import Pinned, graph_mesh
+
+            if mesh := graph_mesh(unit):
+                entry, unit.tables[MESH] = Pinned(entry, names, mesh).run(), mesh
+        entry = Inliner(entry, names, is_sharded=MESH in unit.tables).run()
         entry = _Algebra(simplify(entry, names), names, unit.tables.setdefault(KEPT, [])).run()
         unit.functions = [*unit.functions[:-1], remove_dead_code(without_unread_tensors(simplify(entry, names)))]
 

@@ -13,7 +13,7 @@ from htp_layout.distribution.lifting import is_move
 from htp_layout.distribution.narrowing import summed_cut
 from htp_layout.distribution.ownership import entered
 from htp_layout.distribution.roots import is_placing
-from htp_layout.distribution.shards import Shards
+from htp_layout.distribution.shards import Shards, identity
 from htp_layout.distribution.spreads import Spread
 from htp_layout.distribution.views import is_tensor, is_view, source_axes
 from htp_tile.dtypes import DType, i64
@@ -223,11 +223,8 @@ class _Partitioner(Rewriter):
     def _extreme(self, op: Op, x: Value) -> None:
         """A rank that holds nothing of the axis gives the reduction's identity."""
         builder, axis, dtype = self.builder, op.attrs["axis"], x.dtype
-        low, high = (False, True) if dtype.kind == "bool" else dtype.limits
-        if dtype.is_float and dtype.dtype.type(float("inf")) == float("inf"):
-            low, high = -float("inf"), float("inf")
         shape = (*x.shape[:axis], *x.shape[axis + 1 :])
-        found = builder.variable(builder.full(low if op.attrs["kind"] == "max" else high, dtype, shape), "extreme")
+        found = builder.variable(builder.full(identity(op.attrs["kind"], dtype), dtype, shape), "extreme")
         with builder.when(builder.op("gt", x.shape[axis], 0)):
             builder.set(found, builder.op("reduce", x, **op.attrs))
         self.become(op, "get", found)

@@ -10,6 +10,7 @@ from typing import Any
 from htp_layout.distribution.ownership import span_of
 from htp_layout.distribution.placements import Mesh
 from htp_layout.distribution.spreads import Cut, Spread
+from htp_tile.dtypes import DType
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Axis
 from htp_tile.normal.types import INDEX, Shape
@@ -77,6 +78,14 @@ class Shards:
 
     def is_first(self, axes: Sequence[str]) -> Operand:
         return self._builder.op("eq", sum(self.rank[axis] for axis in axes), 0) if axes else True
+
+
+def identity(kind: str, dtype: DType) -> Any:
+    """What a rank that holds nothing brings to a `max` or a `min`."""
+    low, high = (False, True) if dtype.kind == "bool" else dtype.limits
+    if dtype.is_float and dtype.dtype.type(float("inf")) == float("inf"):
+        low, high = -float("inf"), float("inf")
+    return low if kind == "max" else high
 
 
 def _name(length: Index, over: tuple[str, ...], end: str) -> str:
