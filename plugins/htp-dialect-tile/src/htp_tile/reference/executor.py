@@ -26,7 +26,8 @@ class Executor:
 
     With the entry's `signature`, its parameters get the user's names, and those that it writes are checked for races.
     Tensors from `op.empty` are always checked, for races and for reads of what was never written.
-    `replace(op, reference)` gives what runs a statement in the place of its reference.
+    `replace(op, reference)` gives what runs a statement in the place of its reference. With `frees`, a value is
+    dropped after its last use.
     """
 
     def __init__(
@@ -35,8 +36,9 @@ class Executor:
         signature: Signature | None = None,
         second_sizes: bool = False,
         replace: Replace | None = None,
+        frees: bool = False,
     ) -> None:
-        self._replace = replace
+        self._replace, self._frees = replace, frees
         self._functions = {function.name: function for function in functions}
         self._signatures = {functions[-1].name: signature} if signature else {}
         self._compiled: dict[str, Callable[..., tuple[Any, ...]]] = {}
@@ -82,7 +84,7 @@ class Executor:
     def _compile(self, function: Function, signature: Signature | None) -> Callable[..., tuple[Any, ...]]:
         shown = [*signature.dims, *(each.name for each in signature.parameters)] if signature else []
         where = signature.where if signature else None
-        code = Translation(function, self._function, self._open_sizes, shown, where, self._replace)
+        code = Translation(function, self._function, self._open_sizes, shown, where, self._replace, self._frees)
         entries = list(zip(code.parameter_slots, (_converter(each.type) for each in function.parameters), strict=True))
 
         def call(*args: Any) -> tuple[Any, ...]:

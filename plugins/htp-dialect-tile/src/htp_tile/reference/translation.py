@@ -7,6 +7,7 @@ any run of statements become a function of its own.
 from __future__ import annotations
 
 import builtins
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
@@ -15,9 +16,10 @@ from typing import Any
 import numpy as np
 
 import htp
-from htp_tile.normal.statements import Axis, Function, If, Loop, Op, Statement
+from htp_tile.normal.analyses import last_uses
+from htp_tile.normal.statements import Axis, Block, Function, If, Loop, Op, Statement
 from htp_tile.normal.types import INDEX
-from htp_tile.normal.values import Callee, Operand, Value, is_literal, type_of
+from htp_tile.normal.values import Callee, Operand, Value, is_literal, names_in, type_of
 from htp_tile.portable.elementwise import operand_dtypes
 from htp_tile.portable.shaping import literal
 from htp_tile.reference import loops, turns, watch
@@ -39,8 +41,10 @@ class Translation:
         shown_names: Sequence[str] = (),
         where: htp.Location | None = None,
         replace: Replace | None = None,
+        frees: bool = False,
     ) -> None:
         self._replace = replace
+        self._dying = dict(_deaths(function.body, names_in(function.results))) if frees else {}
         self.slots: list[Any] = [0]
         self.places: list[htp.Location | None] = [where]
         self._function = function
@@ -132,6 +136,8 @@ class Translation:
             if call is None:
                 for statement in statements:
                     self._statement(frame, statement, depth)
+                    if names := self._dying.get(statement):
+                        frame.add(depth, f"{' = '.join(map(self._name, names))} = None", statement.where)
             elif first := statements[0].where:
                 inside = (*callers_of(first), first)[len(frame.callers) + 1]
                 self._outline(frame, Frame(callee_name(call), inside, (*frame.callers, call)), statements, depth, call)
@@ -218,6 +224,18 @@ class Translation:
             if result.type == INDEX:
                 lines.append(f"{target} = {self._constant(int)}({target})")
         return "; ".join(lines)
+
+
+def _deaths(block: Block, kept: Sequence[str]) -> Iterator[tuple[Statement, list[str]]]:
+    """The tensors and tiles that each statement is the last to use."""
+    last, dying = last_uses(block), defaultdict(list)
+    for at, statement in enumerate(block):
+        for each in statement.results if isinstance(statement, Op) else ():
+            if each.shape and each.name not in kept:
+                dying[block[last.get(each.name, at)]].append(each.name)
+        for inner in statement.blocks:
+            yield from _deaths(inner, ())
+    yield from dying.items()
 
 
 def _span_as_slice(span: tuple[int, int]) -> slice:

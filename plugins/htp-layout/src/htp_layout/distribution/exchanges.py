@@ -23,7 +23,8 @@ from htp_tile.reference.turns import meet, take_turns
 
 MESH = IntrinsicSet("mesh")
 EXCHANGES = ("all_reduce", "reduce_scatter", "all_gather", "all_to_all")
-WAITING = tuple(f"mesh.{name}" for name in (*EXCHANGES, "shift", "merge"))
+GIVING = tuple(f"mesh.{name}" for name in (*EXCHANGES, "shift"))
+WAITING = (*GIVING, "mesh.merge")
 Axes = tuple[str, ...]
 Ints = tuple[int, ...]
 _COMBINE = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -10,6 +10,7 @@ from copy import deepcopy
 from dataclasses import replace
 
 from htp_layout.distribution.exchanges import WAITING
+from htp_layout.distribution.overlapping import is_transfer
 from htp_layout.distribution.views import Views, is_tensor, is_view
 from htp_tile.dtypes import bool_, f64, i64
 from htp_tile.normal.analyses import DefUse, Memory, defined_names, free_names
@@ -49,6 +50,7 @@ class _Outliner:
     def block(self, block: Block, until: object = None) -> Block:
         done: list[Statement] = []
         group: list[Statement] = []
+        arriving: set[str] = set()
 
         def flush(rest: Block) -> None:
             done.extend(self._launch(group, {*free_names(rest), *names_in(until)}))
@@ -58,7 +60,12 @@ class _Outliner:
             if self._directs(statement):
                 flush(block[at:])
                 done.append(self._directing(statement))
+                arriving.update(defined_names(statement) if is_transfer(statement) else ())
             elif not self._is_bookkeeping(statement, group):
+                if awaited := arriving & {*free_names([statement]), *self._memory.reads(statement)}:
+                    arriving -= awaited
+                    if any(map(_is_long, group)):  # it runs while the transfer is under way
+                        flush(block[at:])
                 if any(not set(names_in(each.shape)).isdisjoint(_defined(group)) for each in _results(statement)):
                     flush(block[at:])
                 group.append(statement)
@@ -169,6 +176,10 @@ def _results(statement: Statement) -> tuple[Value, ...]:
 
 def _defined(group: Sequence[Statement]) -> list[str]:
     return [each.name for statement in group for each in _results(statement)]
+
+
+def _is_long(statement: Statement) -> bool:
+    return not isinstance(statement, Op) or statement.name in ("op.matmul", "op.call")
 
 
 def _has_effect(op: Op) -> bool:

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import htp
+from htp_layout.distribution.exchanges import WAITING
 from htp_layout.distribution.folding import can_fold, folded
 from htp_layout.distribution.inference import Inference
 from htp_layout.distribution.lifting import lift_one
 from htp_layout.distribution.outlining import as_part, outline
+from htp_layout.distribution.overlapping import overlapped
 from htp_layout.distribution.partition import partition
+from htp_layout.distribution.placements import Mesh
 from htp_layout.distribution.program import PROGRAM
 from htp_layout.distribution.repairing import settle
 from htp_layout.distribution.roots import mesh_of
 from htp_layout.distribution.views import is_tensor
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
-from htp_tile.normal.statements import Block, Function, Op
+from htp_tile.normal.statements import Block, Function, Op, walk_ops
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Value
+from htp_tile.normal.values import Value, type_of
 
 _MOST_LIFTS = 256  # a loop whose collectives stay in it runs its iterations one after another, which is right too
 
@@ -91,9 +95,30 @@ class SplitAtCollectives(htp.Pass):
             unit.functions = [*unit.functions[:-1], folded(inference, unit.names)]
             return
         helpers, (program, make_entry) = unit.functions[:-1], partition(inference, unit)
-        kernels, program = outline(program, unit.names)
+        kernels, program = outline(overlapped(program), unit.names)
         unit.functions = [*helpers, *kernels, program, make_entry(program)]
         unit.parts = {kernel.name: as_part(kernel, helpers, unit) for kernel in kernels}
-        unit.files[PROGRAM] = unit.render().encode()
-        unit.entrypoints[0]["mesh"] = {"axes": dict(inference.mesh.axes), "kernels": list(unit.parts)}
-        unit.binding = "mesh"
+        as_mesh_package(unit, inference.mesh)
+
+
+def as_mesh_package(unit: TileUnit, mesh: Mesh) -> None:
+    """Ends the pipeline of a unit whose entry is a `mesh.run`, and whose parts are the kernels that it calls."""
+    unit.files[PROGRAM] = unit.render().encode()
+    unit.entrypoints[0]["mesh"] = {
+        "axes": dict(mesh.axes),
+        "kernels": list(unit.parts),
+        "collectives": [_described(op) for each in unit.functions for op in walk_ops(each.body) if op.name in WAITING],
+    }
+    unit.binding = "mesh"
+
+
+def _described(op: Op) -> dict[str, Any]:
+    """`bytes` is the size of the block that one rank brings, in the names of the rank's program."""
+    block = type_of(op.args[0])
+    return {
+        "collective": op.name.removeprefix("mesh."),
+        "over": list(op.attrs["over"]),
+        "dtype": block.dtype.name,
+        "bytes": str(math.prod(block.shape, start=block.dtype.itemsize)),
+        "line": op.where and op.where.line,
+    }

@@ -52,13 +52,16 @@ class MeshProgram:
         values |= zip(map(str, self._entry.results), results, strict=True)
         return _evaluated(self.run.args[1:], values)
 
+    def is_zeroed(self, op: Op) -> bool:
+        """Whether it makes a buffer that ranks merge their writes to, which must begin the same on all."""
+        return op.name == "mesh.buffer" and op.result.name in self._merged_buffers
+
     def function(self, kernels: Mapping[str, Callable[..., Any]], replace: Replace | None = None) -> Callable[..., Any]:
         def reference(op: Op, usual: Callable[..., Any]) -> Callable[..., Any]:
-            is_merged = op.name == "mesh.buffer" and op.result.name in self._merged_buffers
-            usual = partial(_zeroed, usual) if is_merged else usual
+            usual = partial(_zeroed, usual) if self.is_zeroed(op) else usual
             return replace(op, usual) if replace else usual
 
-        executor = Executor(self.functions, replace=reference)
+        executor = Executor(self.functions, replace=reference, frees=True)
         for name, kernel in kernels.items():
             executor.substitute(name, kernel)
         return partial(executor.run, self.on_rank.name)
@@ -84,8 +87,9 @@ def _evaluated(argument: Any, values: dict[str, Any]) -> Any:
     return symbolic.substitute(argument, values)
 
 
-def _launch(kernel: Callable[..., Any], signature: Signature, *args: Any) -> tuple[Any, ...]:
-    pairs = list(zip(signature.parameters, args, strict=True))
+def require_apart(signature: Signature, args: Sequence[Any]) -> None:
+    """What a kernel writes must not be another of its arguments. It touches no element."""
+    pairs = zip(signature.parameters, args, strict=True)
     tensors = [(each, np.asarray(value)) for each, value in pairs if each.is_tensor]
     for (first, a), (second, b) in combinations(tensors, 2):
         if (first.written or second.written) and np.may_share_memory(a, b) and overlap.share(a, b):
@@ -94,5 +98,10 @@ def _launch(kernel: Callable[..., Any], signature: Signature, *args: Any) -> tup
             )
             hint = "refer to the tensor by one name there"
             raise htp.Error("layout.mesh.unsupported", message, where=signature.where, hint=hint)
+
+
+def _launch(kernel: Callable[..., Any], signature: Signature, *args: Any) -> tuple[Any, ...]:
+    require_apart(signature, args)
+    pairs = zip(signature.parameters, args, strict=True)
     results = kernel(*(np.asarray(value) if each.is_tensor else each.scalar_type(value) for each, value in pairs))
     return tuple(result[()] for result in results or ())
