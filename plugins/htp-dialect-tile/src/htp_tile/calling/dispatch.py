@@ -156,7 +156,7 @@ class Dispatcher:
         binders: dict[str, str] = {}
         for at, each in self._generic.items():
             try:
-                array = held_here(args[at])
+                array: Any = held_here(args[at])
                 array = array if isinstance(array, PackedArray) else view_anywhere(array, each.name)[0]
             except htp.Error as error:
                 error.where = each.where

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+from functools import reduce
+from operator import mul
 from typing import Any
 
 import htp
@@ -119,6 +120,6 @@ def _described(op: Op) -> dict[str, Any]:
         "collective": op.name.removeprefix("mesh."),
         "over": list(op.attrs["over"]),
         "dtype": block.dtype.name,
-        "bytes": str(math.prod(block.shape, start=block.dtype.itemsize)),
+        "bytes": str(reduce(mul, block.shape, block.dtype.itemsize)),
         "line": op.where and op.where.line,
     }
