@@ -27,7 +27,7 @@ class CpuBinding(htp.Binding):
         if any("network" in site for site in sites):
             from htp_cpu.networks import network_entry
 
-            return network_entry(signature, code)
+            return network_entry(package, signature, code)
 
         def launch(words: bytes) -> None:
             status = new_status()

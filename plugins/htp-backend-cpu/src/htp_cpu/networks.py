@@ -9,6 +9,7 @@ from typing import Any
 
 import htp
 from htp_async.channels.networks import network_in
+from htp_async.channels.ranks import with_runners
 from htp_async.channels.requests import Requests
 from htp_cpu import native
 from htp_cpu.reports import arrays_in, fail
@@ -20,7 +21,7 @@ from htp_tile.dtypes import as_dtype, i64
 from htp_tile.signature import Signature
 
 
-def network_entry(signature: Signature, code: Code) -> Callable[..., Any]:
+def network_entry(package: htp.Package, signature: Signature, code: Code) -> Callable[..., Any]:
     bell, entry, sites = native.Bell(), code.entry(), code.launch["sites"]
 
     def launch(words: bytes, arguments: object = None) -> None:
@@ -38,7 +39,8 @@ def network_entry(signature: Signature, code: Code) -> Callable[..., Any]:
         launch(b"".join(map(_words, (*dims, *arguments, *results))), (arguments, results))
 
     is_hosted = any("host" in site for site in sites)
-    return array_entry(signature, launch_keeping_arrays) if is_hosted else native_entry(signature, launch)
+    call = array_entry(signature, launch_keeping_arrays) if is_hosted else native_entry(signature, launch)
+    return with_runners(package, signature, [network_in(site["network"]) for site in sites if "network" in site], call)
 
 
 def _words(argument: Any) -> bytes:

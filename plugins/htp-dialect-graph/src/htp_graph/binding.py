@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,22 +31,53 @@ class GraphBinding(htp.Binding):
 
 
 def _entry(package: htp.Package, simulate: bool) -> Callable[..., Any]:
-    plan, signature = Plan(package), signature_of(package)
+    plan = Plan(package)
     parts = list(plan.parts.values())
     if parts and isinstance(binding := parts[0].binding, QueueingBinding):
         from htp_graph.devices import OnDevices
 
         return binding.queued(package, parts, plan.devices, OnDevices(package, plan).run, simulate)
+    alone = cache(lambda: array_entry(signature_of(package), _OnHost(plan, simulate).launch))
+    if plan.devices == 1 or not (runners := package.registry.extensions("plan-runner")):
+        return alone()
+
+    def call(*args: Any, **kwargs: Any) -> Any:  # loaded late, since a rank builds only its own kernels
+        return alone()(*args, **kwargs)
+
+    for runner in runners:
+        call = package.registry.load("plan-runner", runner.name)(package, plan, call, simulate)
+    return call
+
+
+def loaded(plan: Plan, launches: Sequence[dict[str, Any]], simulate: bool) -> list[Callable[..., Any]]:
+    """The kernel of each of these launches."""
+    parts = [plan.parts[name] for name in dict.fromkeys(each["kernel"] for each in launches)]
     if len(parts) > 1 and not simulate:
         with ThreadPoolExecutor() as pool:
             list(pool.map(htp.Package.build, parts))
-    return array_entry(signature, _OnHost(plan, simulate).launch)
+    return [plan.parts[each["kernel"]].function(simulate) for each in launches]
+
+
+def with_temporaries(plan: Plan, integers: dict[str, Any], uses: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """The plan's integers, and in one block the temporaries that these steps use."""
+    shapes = plan.temporaries(values := plan.integers(integers))
+    offsets, total = placed(sizes := plan.bytes_of(shapes), uses)
+    try:
+        arena = aligned_empty((total,), np.dtype(np.uint8))
+    except (MemoryError, ValueError):
+        hint = "work on a part of the data at a time, or bound the temporaries with `wsp.limit(memory=)`"
+        message = f"there is no room for {total:,} bytes of temporaries"
+        raise htp.Error("run.out-of-memory", message, hint=hint) from None
+    for name, at in offsets.items():
+        values[name] = arena[at : at + sizes[name]].view(plan.dtypes[name]).reshape(shapes[name])
+    return values
 
 
 class _OnHost:
     def __init__(self, plan: Plan, simulate: bool) -> None:
         self._plan = plan
-        self._launches = [(plan.parts[x["kernel"]].function(simulate), x["arguments"]) for x in plan.launches]
+        self._uses = [each["arguments"] for each in plan.launches]
+        self._launches = list(zip(loaded(plan, plan.launches, simulate), self._uses, strict=True))
         self._copies = {at: x["row_major"] for at, x in enumerate(plan.launches) if "row_major" in x}
         self._idle: list[tuple[Any, dict[str, Any]]] = []  # temporaries, with their sizes; a call takes one
 
@@ -59,7 +90,7 @@ class _OnHost:
             sizes, own = None, {}
         if sizes != integers:
             del own  # its memory goes first
-            own = self._temporaries(integers) | plan.constants
+            own = with_temporaries(plan, integers, self._uses) | plan.constants
         values, number = own | given | dict(zip(plan.results, results, strict=True)), 0
         needless = {at: pair for at, pair in self._copies.items() if values[pair[0]].flags.c_contiguous}
         values.update((copy, values[source]) for source, copy in needless.values())
@@ -72,17 +103,3 @@ class _OnHost:
             raise
         finally:
             self._idle.append((integers, own))
-
-    def _temporaries(self, integers: dict[str, Any]) -> dict[str, Any]:
-        plan = self._plan
-        shapes = plan.temporaries(values := plan.integers(integers))
-        offsets, total = placed(sizes := plan.bytes_of(shapes), [each["arguments"] for each in plan.launches])
-        try:
-            arena = aligned_empty((total,), np.dtype(np.uint8))
-        except (MemoryError, ValueError):
-            hint = "work on a part of the data at a time, or bound the temporaries with `wsp.limit(memory=)`"
-            message = f"there is no room for {total:,} bytes of temporaries"
-            raise htp.Error("run.out-of-memory", message, hint=hint) from None
-        for name, at in offsets.items():
-            values[name] = arena[at : at + sizes[name]].view(plan.dtypes[name]).reshape(shapes[name])
-        return values

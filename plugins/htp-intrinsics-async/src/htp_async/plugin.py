@@ -30,6 +30,7 @@ def htp_extensions() -> list[htp.Extension]:
             provides=["intrinsics.sync"],
             summary="The words by which processes wait for each other.",
         ),
+        htp.Extension("kind", "network-runner", "collections.abc:Callable", summary="Other ranks for processes."),
         htp.Extension(
             "handlers",
             "asy-synchronous",

@@ -68,5 +68,8 @@ def _structure(sections: Sections) -> dict[str, Any]:
         channels.append(
             {"name": each.name, "item": repr(item), "capacity": each.capacity, "affine": each.is_affine, **ends}
         )
-    processes = [{"name": each.name, "kind": each.kind, "level": each.level} for each in network.processes]
+    processes = [
+        {"name": each.name, "kind": each.kind, "level": each.level} | ({"rank": each.rank} if each.rank else {})
+        for each in network.processes
+    ]
     return {"name": network.name, "processes": processes, "channels": channels}

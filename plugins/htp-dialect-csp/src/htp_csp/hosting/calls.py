@@ -79,12 +79,20 @@ class Call:
         for station in list(self.stations):
             station.stop()
 
-    def begin(self, station: ends.Station, process: int, number: int, values: Sequence[Any]) -> None:
-        host, network, raw = self.hosts[number], station.network, ends.ends_of(station, process)
+    def _note(self, station: ends.Station) -> None:
         if station not in self.stations:
             self.stations.append(station)
         if self.failure:
             station.stop()
+
+    def away(self, station: ends.Station, process: int, rank: int) -> None:
+        self._note(station)
+        if (about := station.network.processes[process]).kind == "port":
+            self.objects[about.name.partition("#")[0]].leave_to(rank)
+
+    def begin(self, station: ends.Station, process: int, number: int, values: Sequence[Any]) -> None:
+        host, network, raw = self.hosts[number], station.network, ends.ends_of(station, process)
+        self._note(station)
         record, owner = network.record_of(process), _Process(station, network.processes[process].name)
         if host.function is None:
             ((name, late),) = host.arguments.items()

@@ -26,6 +26,7 @@ class Port:
         self.item, self.capacity = item, capacity
         self.running: Running | None = None
         self.attached: HostEnd | None = None
+        self.rank: int | None = None  # that has the caller's end, if it is another
 
     def __repr__(self) -> str:
         return f"a channel of `{self.item}`"
@@ -35,8 +36,20 @@ class Port:
         self.attached = HostEnd(end, record, self.running)
         self.running.note_progress()
 
+    def leave_to(self, rank: int) -> None:
+        assert self.running is not None
+        self.rank = rank
+        self.running.note_progress()
+
+    @property
+    def is_settled(self) -> bool:
+        return self.attached is not None or self.rank is not None
+
     @property
     def end(self) -> HostEnd:
+        if self.rank is not None:
+            hint = 'use it only there, or move it with `wsp.map(name, "rank", at=)`'
+            raise htp.Error("csp.bad-usage", f"the caller's end of this channel is on rank {self.rank}", hint=hint)
         if self.attached is None:
             hint = "pass it to a pipeline's `start` first"
             raise htp.Error("csp.bad-usage", "this channel is not part of a running pipeline", hint=hint)
@@ -55,7 +68,8 @@ class Port:
         return iter(self.end)
 
     def close(self) -> None:
-        self.end.close()
+        if self.rank is None:
+            self.end.close()
 
     @property
     def closed(self) -> bool:
@@ -103,10 +117,10 @@ class Running:
         context = contextvars.copy_context()
         threading.Thread(target=context.run, args=(self._run, function), name=THREAD_NAME, daemon=True).start()
         with self._progress:
-            self._progress.wait_for(lambda: self.done or all(each.attached for each in self._ports))
-        if self.done and not all(each.attached for each in self._ports):
+            self._progress.wait_for(lambda: self.done or all(each.is_settled for each in self._ports))
+        if self.done and not all(each.is_settled for each in self._ports):
             for port in self._ports:
-                port.running = port.attached = None
+                port.running = port.attached = port.rank = None
             self.wait()
 
     def _run(self, function: Callable[[], Any]) -> None:
@@ -169,7 +183,8 @@ class Running:
     def idle_records(self) -> Sequence[int]:
         """With no other thread that could use them, the caller's ends stay as they are."""
         own = {threading.current_thread(), *self._call.threads}
-        station = self._ports[0].end.raw.station if self._ports else None
+        is_here = bool(self._ports) and all(each.attached for each in self._ports)
+        station = self._ports[0].end.raw.station if is_here else None
         if station is None or any(each not in own and each.name != THREAD_NAME for each in threading.enumerate()):
             return ()
         network, ports = station.network, [each.end.record for each in self._ports]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from htp_wsp.plan import Plan
 
 _LARGEST = 2**40
+RANK = "rank"  # the level of a job's processes, which no hardware model has
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,18 +121,27 @@ class fuse(_OfNames):
 
 @dataclass(frozen=True, repr=False)
 class map(_Own):
-    """`map(loop, level, count=None)` has this level of the hardware run a loop, on `count` of its members."""
+    """`map(loop, level, count=None, at=None)` runs a loop on `count` members of a level, or a process `at` a rank."""
 
     order, home = 40, "mapping"
     loop: str
     level: str
     count: int | None = None
+    at: int | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "loop", _name_of(self.loop))
         self._text("loop")
         self._text("level")
         self._count("count", is_optional=True)
+        if self.at is not None:
+            if isinstance(self.at, bool) or not isinstance(self.at, numbers.Integral) or int(self.at) < 0:
+                raise self._bad("at", "the number of a rank, from 0")
+            if self.level != RANK or self.count:
+                raise self._bad("at", f'left out, unless the level is "{RANK}" and there is no `count`')
+            object.__setattr__(self, "at", int(self.at))
+        if self.level == RANK:  # finding the plugins imports them, and one that runs ranks must see this rank fail
+            htp.registry().extensions("network-runner")
 
 
 @dataclass(frozen=True, repr=False)

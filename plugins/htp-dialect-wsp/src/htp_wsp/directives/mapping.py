@@ -13,13 +13,15 @@ from htp_wsp import directives
 from htp_wsp.arranging.spreading import spread
 from htp_wsp.arranging.temporaries import made_private
 from htp_wsp.calls import Call
-from htp_wsp.directives.networks import map_processes
+from htp_wsp.directives.networks import map_processes, map_to_ranks
 from htp_wsp.plan import Plan
 
 _FROM_OUTSIDE_IN = ("core", "group", "lane")
 
 
 def apply_map(directive: directives.map, plan: Plan) -> None:
+    if directive.level == directives.RANK and map_to_ranks(directive, plan):
+        return
     level, role = level_named(plan, directive.level)
     if directive.count and role != "core" and level and directive.count > (level.count or directive.count):
         reason = f"the level `{level.name}` has {level.count} members"

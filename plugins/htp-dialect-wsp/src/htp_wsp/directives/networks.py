@@ -42,6 +42,26 @@ def map_processes(directive: directives.map, role: str, plan: Plan) -> bool:
     return bool(found)
 
 
+def map_to_ranks(directive: directives.map, plan: Plan) -> bool:
+    name, found = _chosen(plan, directive.loop, "processes")
+    if not found:
+        if any(each.name == directives.RANK for each in plan.context.target.hardware.levels):
+            return False
+        if not plan.scope.calls(directive.loop):
+            plan.loops(directive.loop)
+        hint = "name a process of a pipeline; to spread a loop over ranks, put its tensors on a mesh"
+        raise plan.refusal("wsp.unsupported", f"`{directive.loop}` is not a process", hint)
+    plan.require("channels.hosts")
+    rank = {"at": directive.at, "count": directive.count}
+    for each in found:
+        if around := [loop for loop in plan.dependences.def_use.loops_around(each.loop) if loop.parallel]:
+            reason = f"`{each.network.name}` runs inside a parallel loop or a process, where ranks can't meet in order"
+            raise plan.refusal("wsp.unsupported", reason, "place the outer pipeline, or loop in order", around[0].where)
+        processes = (replace(p, rank=rank) if _means(name, p.name) else p for p in each.network.processes)
+        _describe(plan, each, replace(each.network, processes=tuple(processes)))
+    return True
+
+
 def buffer_channels(directive: directives.buffer, space: htp.MemorySpace | None, plan: Plan) -> bool:
     name, found = _chosen(plan, directive.name, "channels")
     changes: dict[str, object] = {"space": space.role or space.name} if space else {}

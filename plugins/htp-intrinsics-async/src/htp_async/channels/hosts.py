@@ -10,6 +10,11 @@ from htp_async.channels.ends import Station
 
 
 class Hosts(Protocol):
+    failure: BaseException | None
+
+    def away(self, station: Station, process: int, rank: int) -> None:
+        """This hosted process is another rank's, and will not begin here."""
+
     def begin(self, station: Station, process: int, number: int, values: Sequence[Any]) -> None:
         """Start host function `number` as this process, and return at once. If it fails, stop the station."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -50,12 +51,27 @@ class Channel:
 
 @dataclass(frozen=True)
 class Process:
-    """Its `kind` is "compiled", "host", or "port" for the caller's end of a channel. `level` is a role."""
+    """Its `kind` is "compiled", "host", or "port" for the caller's end of a channel. `level` is a role.
+
+    One that is mapped to ranks has a `rank`: a dict with the directive's `at` and `count`, either of which may be None.
+    """
 
     name: str
     kind: str = "compiled"
     level: str | None = None
     where: Any = None
+    rank: Any = None
+
+
+@dataclass(frozen=True)
+class Use:
+    """A tensor of a network on ranks. `parameter` counts the dims too. Code outside such networks runs `everywhere`."""
+
+    name: str
+    parameter: int | None
+    readers: Sequence[int]
+    writers: Sequence[int]
+    everywhere: bool
 
 
 @dataclass(frozen=True)
@@ -67,9 +83,20 @@ class Network:
     channels: tuple[Channel, ...]
     widest: int = 1
     places: tuple[Any, ...] = ()
+    uses: tuple[Use, ...] = ()
 
     def to_text(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        data = asdict(self)
+        if not self.is_placed:
+            del data["uses"]
+            for each in data["processes"]:
+                del each["rank"]
+        return json.dumps(data, separators=(",", ":"))
+
+    @cached_property
+    def is_placed(self) -> bool:
+        """Whether its processes may be on different ranks."""
+        return any(each.rank is not None for each in self.processes)
 
     @cached_property
     def hosted(self) -> list[int]:
@@ -103,9 +130,13 @@ class Network:
     def done_at(self, process: int) -> int:
         return self.sent_at(len(self.channels)) + LINE * self.hosted.index(process)
 
+    def away_at(self, process: int) -> int:
+        """1 if another rank runs it."""
+        return self.sent_at(len(self.channels)) + LINE * len(self.hosted) + process
+
     @property
     def words(self) -> int:
-        return self.sent_at(len(self.channels)) + LINE * len(self.hosted)
+        return self.away_at(len(self.processes) if self.is_placed else 0)
 
     def meaning(self, word: int) -> tuple[Channel | None, bool, int]:
         """A word's channel, whether it is the writer's, and the process that advances it."""
@@ -124,7 +155,8 @@ def network_in(text: str) -> Network:
         for each in data["channels"]
     )
     processes = tuple(Process(**each) for each in data["processes"])
-    return Network(data["name"], processes, tuple(channels), data["widest"], tuple(data["places"]))
+    uses = tuple(Use(**each) for each in data.get("uses", ()))
+    return Network(data["name"], processes, tuple(channels), data["widest"], tuple(data["places"]), uses)
 
 
 def place(written: Any) -> htp.Location | None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import htp
-from htp_async.channels import failures, hosts, states
+from htp_async.channels import failures, hosts, ranks, states
 from htp_async.channels.ends import Bell, Ring, Station
 from htp_async.channels.networks import STOP, Network, network_in
 from htp_async.channels.timelines import Timeline
@@ -19,7 +19,7 @@ class Requests:
     """Host processes may outlive a call that fails, so their arrays keep this object, and it keeps the `arguments`."""
 
     def __init__(self, bell: Bell | None = None, arguments: object = None, sink: Sink | None = None) -> None:
-        self._sink = sink
+        self._sink, self._ranks = sink, ranks.current.get()
         self._bell, self._hosts, self._kept = bell, hosts.current.get(), [arguments]
         self._stations: dict[int, Station] = {}
         self._reports: list[tuple[Network, Sequence[int], Any]] = []
@@ -31,15 +31,21 @@ class Requests:
 
     def begin(self, described: str, process: int, number: int, tensors: Sequence[Any]) -> None:
         network, (state, *rest) = network_in(described), tensors
-        if self._hosts is None or self._bell is None:
+        is_around = process in (ranks.OPENING, ranks.CLOSING)
+        if is_around and self._ranks is None:
+            return
+        if (network.hosted and self._hosts is None) or self._bell is None:
             raise failures.no_hosts(network)
-        timeline = Timeline(network, Tracks(self._sink), None) if self._sink else None
+        timeline = Timeline(network, Tracks(self._sink), None) if self._sink and network.hosted else None
         station = self._stations.setdefault(address_of(state), Station(network, state, self._bell, timeline))
         for at, channel in enumerate(network.channels):
-            if process in (channel.writer, channel.reader):
+            if is_around or process in (channel.writer, channel.reader):
                 fields, rest = rest[: len(channel.dtypes)], rest[len(channel.dtypes) :]
                 station.rings.setdefault(at, Ring(fields, rest.pop(0) if sum(channel.ranks) else None))
-        self._hosts.begin(station, process, number, rest)
+        if self._ranks and is_around:
+            (self._ranks.open if process == ranks.OPENING else self._ranks.close)(station, rest)
+        elif self._hosts:
+            self._hosts.begin(station, process, number, rest)
 
     def report(self, described: str, state: Any) -> None:
         """The state of a network that has failed, or that was stopped by a failure elsewhere."""

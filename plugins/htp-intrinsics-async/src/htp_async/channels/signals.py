@@ -83,6 +83,9 @@ def lend(shape: tuple[int, ...], *, dtype: DType, flat: bool = False) -> Any:
     lambda tensors, *, described, process, number: None, effects=Effects(reads=(0,), writes=(0,), observable=True)
 )
 def host(tensors: Any, *, described: str, process: int, number: int) -> None:
-    """Start a host process. It gets the state, the fields and extents of its channels' rings, and then its values."""
+    """Start a host process. It gets the state, the fields and extents of its channels' rings, and then its values.
+
+    Around a network on ranks, `process` is `OPENING` or `CLOSING`, with every ring and the tensors that are written.
+    """
     message = "the `numpy` target runs host processes only before their channels are lowered"
     raise htp.Error("csp.unsupported", message, hint="run an earlier snapshot")

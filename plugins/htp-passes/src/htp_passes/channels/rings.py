@@ -6,16 +6,18 @@ A process keeps what it last saw of the other's word, and looks again only when 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import htp
-from htp_async.channels import failures
-from htp_async.channels.networks import ENDED, NEVER, RECORD_WORDS, RECORDS, Channel, place
+from htp_async.channels import failures, hosts, ranks
+from htp_async.channels.networks import ENDED, NEVER, RECORD_WORDS, RECORDS, STOP, Channel, place
 from htp_passes.base import offers
 from htp_passes.channels.placing import placed
 from htp_passes.channels.sections import Sections, channel_ops, is_network
 from htp_passes.channels.slots import Slots, fixed_extents
+from htp_passes.channels.uses import uses_of
 from htp_tile.dtypes import i64
 from htp_tile.normal.analyses import DefUse, Memory
 from htp_tile.normal.builder import Names
@@ -70,7 +72,10 @@ class _Rings(Rewriter):
         self._network = own = self._open(sections)
         network = sections.network
         places = tuple(each and portable_location(replace(each, caller=None)).to_json() for each in own.places)
-        self._text = replace(network, places=places).to_text()
+        uses = dict(uses_of(sections, self.function, self._memory)) if network.is_placed else {}
+        self._text = replace(network, places=places, uses=tuple(uses.values())).to_text()
+        written = [self.mapped(tensor) for tensor, use in uses.items() if use.writers]
+        self._meet_ranks(ranks.OPENING, written)
         threads = min(max(len(network.processes) - len(network.hosted), 1), loop.hint("limit") or NEVER)
         threads = 1 if any(each.level == "group" for each in network.processes) and self._has_threads else threads
         with builder.loop(axes, parallel=True, like=loop) as opened:
@@ -79,19 +84,33 @@ class _Rings(Rewriter):
             for self._process, branch in enumerate(each for each in loop.body if isinstance(each, If)):
                 builder.where = branch.where
                 with builder.when(builder.op("eq", opened.index, self._process)):
-                    self._section(branch)
+                    away = network.is_placed and self._word(network.away_at(self._process))
+                    with builder.when(builder.op("eq", away, 0)) if network.is_placed else nullcontext():
+                        self._section(branch)
+        self._meet_ranks(ranks.CLOSING, written)
         self._require_all_got()
         vars(self).update(outer)
 
+    def _meet_ranks(self, moment: int, written: Sequence[Value]) -> None:
+        builder, own = self.builder, self._network
+        if own.sections.network.is_placed:
+            builder.where, rings = own.sections.loop.where, [x for each in own.slots for x in each.tensors]
+            builder.do("sync.host", [own.state, *rings, *written], described=self._text, process=moment, number=0)
+            builder.do("check", builder.op("eq", self._word(STOP), 0), **hosts.STOPPED)
+
+    def _word(self, at: int) -> Index:
+        return self.builder.op("load", self.builder.op("slice", self._network.state, (at,))).index
+
     def _open(self, sections: Sections) -> _Network:
         builder, network = self.builder, sections.network
-        state = builder.op("sync.lend" if network.hosted else "empty", (network.words,), dtype=i64, named="state")
+        maker = "sync.lend" if network.hosted or network.is_placed else "empty"
+        state = builder.op(maker, (network.words,), dtype=i64, named="state")
         builder.do("store", state, 0)
         for word, value in ((RECORDS, network.records), (RECORD_WORDS, network.record_words)):
             builder.do("store", builder.op("slice", state, (word,)), value)
         slots, fixed = [], fixed_extents(sections)
         for at, (channel, bounds) in enumerate(zip(network.channels, sections.bounds, strict=True)):
-            is_hosted = not {channel.writer, channel.reader}.isdisjoint(network.hosted)
+            is_hosted = network.is_placed or not {channel.writer, channel.reader}.isdisjoint(network.hosted)
             builder.where, known = place(channel.where), {} if is_hosted else fixed[at]
             slots.append(Slots(builder, channel, channel.slots, self.mapped(bounds), known, is_hosted))
         builder.where = sections.loop.where
@@ -131,7 +150,7 @@ class _Rings(Rewriter):
         builder, network = self.builder, self._network.sections.network
 
         def items(word: int) -> Index:
-            return builder.op("load", builder.op("slice", self._network.state, (word,))).index % ENDED // 2
+            return self._word(word) % ENDED // 2
 
         for at, channel in enumerate(network.channels):
             if not channel.is_affine:

@@ -1,0 +1,1 @@
+"""Pipeline parallelism: the processes of a pipeline, and the segments of a graph, on different ranks."""
