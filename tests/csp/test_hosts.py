@@ -185,6 +185,33 @@ def test_a_caller_that_only_feeds_is_told_of_its_deadlock(target, monkeypatch):
     assert "the caller's end of `requests` waits to put" in str(caught.value) and running.done
 
 
+def test_a_caller_that_waits_for_a_slow_process_is_in_no_deadlock(monkeypatch):
+    @csp.process
+    def relay(src: csp.In[int], out: csp.Out[int]):
+        for each in src:
+            out.put(each)
+
+    @csp.process
+    def dawdle(flag: tl.Tensor[tl.i32, 1], src: csp.In[int], out: csp.Out[int]):
+        for each in src:
+            while tl.atomic_add(flag, 0, 0) == 0:
+                pass
+            out.put(each)
+
+    @csp.pipeline
+    def slow(flag: tl.Tensor[tl.i32, 1], src: csp.In[int], out: csp.Out[int]):
+        between = csp.channel(int)
+        relay(src, between)
+        dawdle(flag, between, out)
+
+    monkeypatch.setattr(threading, "enumerate", lambda: [threading.current_thread()])
+    flag, src, out = np.zeros(1, np.int32), csp.channel(int), csp.channel(int)
+    with slow.on("cpu").start(flag, src, out):
+        src.put(7)
+        threading.Timer(0.4, flag.fill, [1]).start()
+        assert out.get() == 7
+
+
 def test_a_failure_reaches_the_caller(target):
     requests, replies, running = started(target)
     requests.put([-5.0])

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import htp_tile as tl
 import htp_wsp as wsp
 
 N, M = tl.dims("N M")
+T = tl.dtype_var("T")
 RANK, SIZE, WORLD = dist.rank(), dist.size(), MPI.COMM_WORLD
 LAST = SIZE - 1
 Vector, Matrix = tl.Tensor[tl.f32, N], tl.Tensor[tl.f32, M, M]
@@ -55,7 +57,7 @@ def add_up(sums: csp.In[tl.f32], total: tl.Tensor[tl.f32, 1]):
 
 
 @csp.pipeline
-def farm(x: Vector, w: Vector, y: Vector, rounds: int) -> float:
+def farm(x: tl.Tensor[T, N], w: tl.Tensor[T, N], y: tl.Tensor[T, N], rounds: int) -> float:
     total = tl.empty((1,), tl.f32)
     total[0] = 0.0
     for _ in range(rounds):
@@ -88,16 +90,19 @@ def a_farm():
 
 
 @csp.process(host=True)
-def produce(log: list, out: csp.Out[object]):
+def produce(log: list, is_awaited: bool, out: csp.Out[object]):
     while not out.closed:
         out.put({"rank": dist.rank(), "number": len(log)})
         log.append(time.monotonic())
+        if len(log) == 4 and is_awaited:
+            WORLD.send(None, 0)
 
 
 @csp.process(host=True)
 def consume(log: list, src: csp.In[object, csp.affine]):
     log.append(src.get())
-    time.sleep(0.5)
+    WORLD.recv(source=LAST)
+    time.sleep(0.2)
     log += [time.monotonic(), src.get(), src.get()]
     with pytest.raises(htp.Error, match="running the processes of a pipeline"):
         dist.shard(np.ones(4), lay.Dist(lay.Mesh(a=SIZE))).gather()
@@ -106,17 +111,17 @@ def consume(log: list, src: csp.In[object, csp.affine]):
 @csp.pipeline
 def endless(log: list):
     items = csp.channel(object, capacity=3)
-    produce(log, items)
+    produce(log, True, items)
     consume(log, items)
 
 
 def hosts_and_back_pressure():
-    """The writer runs ahead while the reader works, by no more than the capacity, and stops when the reader ends."""
+    """The writer runs ahead while the reader works, by just the capacity, and stops when the reader ends."""
     pinned(endless, produce=LAST)(log := [])
     logs = WORLD.allgather(log)
     first, woke, *others = logs[0]
     assert [first, *others] == [{"rank": LAST, "number": n} for n in range(3)]
-    assert len(logs[LAST]) >= 3 and sum(each < woke for each in logs[LAST]) <= 1 + 3
+    assert sum(each < woke for each in logs[LAST]) == 1 + 3
     assert not any(logs[1:LAST])
 
 
@@ -132,14 +137,14 @@ def service(numbers: csp.In[int], doubles: csp.Out[int]):
     double(numbers, doubles)
 
 
-def serve(values):
+def serve(values, drains=True):
     numbers, doubles = csp.channel(int, capacity=2), csp.channel(int, capacity=2)
     with pinned(service, double=LAST).start(numbers, doubles):
         if RANK:
             return refused("csp.bad-usage", "on rank 0", numbers.put, 1)
         for each in values:
             numbers.put(each)
-            assert doubles.get() == 2 * each
+            assert not drains or doubles.get() == 2 * each
 
 
 def a_caller_feeds_and_drains():
@@ -227,18 +232,43 @@ def break_down(src: csp.In[object, csp.affine]):
 @csp.pipeline
 def broken(log: list):
     items = csp.channel(object, capacity=3)
-    produce(log, items)
+    produce(log, False, items)
     break_down(items)
+
+
+@csp.process(host=True)
+def offer(y: Vector, item: object, out: csp.Out[object]):
+    if callable(item):
+        out.put(item)
+    else:
+        y[0] = item
+
+
+@csp.process(host=True)
+def accept(y: Vector, src: csp.In[object]):
+    list(src)
+
+
+@csp.pipeline
+def hand_over(y: Vector, item: object):
+    items = csp.channel(object)
+    offer(y, item, items)
+    accept(y, items)
 
 
 def failures():
     """Each ends its job, so each has a communicator of its own."""
     talking = wsp.schedule(crossed, wsp.map("talk", "rank"))
     talking(np.array([2], np.float32))
+    handing = partial(pinned(hand_over, accept=1), np.zeros(1, np.float32))
+    handing(0.0)  # which changes nothing
     for code, text, function, argument in [
+        ("dist.tensor-shared", "`offer` on rank 0 writes `y`", handing, 1.0),
+        ("dist.bad-item", "an item of `items`", handing, lambda: None),
         ("csp.deadlock", "`talk#0` on rank 0, `talk#1` on rank 1", talking, np.array([3], np.float32)),
         ("csp.host-failed", "rank 1", pinned(broken, break_down=1), []),
         ("run.assertion-failed", "rank 1", serve, [1, 13]),
+        ("csp.deadlock", "`double` on rank 1", lambda values: serve(values, drains=False), range(12)),
     ]:
         with dist.using(WORLD.Dup()):
             refused(code, text, function, argument)

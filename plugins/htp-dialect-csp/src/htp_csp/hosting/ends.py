@@ -15,7 +15,7 @@ import numpy as np
 
 import htp
 from htp_async.channels import ends, failures, states
-from htp_async.channels.networks import STOP
+from htp_async.channels.networks import PHASE, STOP
 from htp_csp.items import assembled, taken_apart
 
 _OURS = ("htp_csp.", "htp_async.", "contextlib")
@@ -64,7 +64,7 @@ class HostEnd:
                         raise Timeout("csp.timeout", f"`{self.name}` was not ready in {timeout} s", hint="try again")
                     if now > next_look and deadline is None:
                         next_look = now + ends.LONGEST_DOZE / 2
-                        require_live(station, self.holder.idle_records())
+                        require_live(station, self.holder.idle_records(), self.record)
                     station.doze(goals, min(ends.LONGEST_DOZE, deadline - now) if deadline else ends.LONGEST_DOZE)
             finally:
                 if not station.words[STOP]:  # or else the record says where the failure found it
@@ -160,8 +160,12 @@ class Timeout(htp.Error, TimeoutError):
     """Nothing was put or got, so the same call can be made again."""
 
 
-def require_live(station: ends.Station, idle: Sequence[int]) -> None:
-    if not station.words[STOP] and states.is_deadlocked(station.network, station.words, idle):
+def require_live(station: ends.Station, idle: Sequence[int], record: int | None = None) -> None:
+    network, words = station.network, station.words
+    if idle:
+        station.caller = states.Caller(idle, record, 0 if record is None else words[network.record_at(record) + PHASE])
+        words = station.caller.waiting_in(network, states.steady(network, words))
+    if not station.words[STOP] and states.is_deadlocked(network, words):
         error = failures.raised(failures.DEADLOCK, where=place_of(sys._getframe(1)))
         if not states.is_deadlocked(station.network, station.words):
             error.hint = "no other thread can feed or drain it: do both in turn, close the input, or raise a capacity"

@@ -18,6 +18,8 @@ from htp_csp.hosting.ends import NO_ITEM, HostEnd, Timeout, require_live
 from htp_csp.items import Item
 from htp_tile.reference.turns import THREAD_NAME
 
+_OURS = "htp-"  # how the names begin of the threads that run no code of the user's
+
 
 class Port:
     """A channel that is made outside a pipeline. Any thread may use it, once it has been passed to `start`."""
@@ -183,11 +185,14 @@ class Running:
     def idle_records(self) -> Sequence[int]:
         """With no other thread that could use them, the caller's ends stay as they are."""
         own = {threading.current_thread(), *self._call.threads}
-        is_here = bool(self._ports) and all(each.attached for each in self._ports)
-        station = self._ports[0].end.raw.station if is_here else None
-        if station is None or any(each not in own and each.name != THREAD_NAME for each in threading.enumerate()):
+        here = [each.attached for each in self._ports if each.attached]
+        station = here[0].raw.station if here else None
+        if station is None or any(
+            each not in own and not each.name.startswith(_OURS) for each in threading.enumerate()
+        ):
             return ()
-        network, ports = station.network, [each.end.record for each in self._ports]
-        others = (at for at in range(len(network.processes), network.records) if at not in ports)
+        network, ports = station.network, [each.record for each in here]
+        hosted = (each for each in network.hosted if not (network.is_placed and station.words[network.away_at(each)]))
+        others = (at for at in map(network.record_of, hosted) if at not in ports)
         is_busy = any(states.record_in(network, station.words, at).is_running for at in others)
         return () if is_busy or len(self._call.stations) > 1 else ports

@@ -154,7 +154,10 @@ class Dispatcher:
     def _dtypes(self, args: tuple[Any, ...]) -> dict[str, Any]:
         bound: dict[str, DType] = {}
         binders: dict[str, str] = {}
+        given = {each.type.dtype.name for at, each in self._generic.items() if args[at] is not None}
         for at, each in self._generic.items():
+            if args[at] is None and each.type.dtype.name in given:  # the package says whether it can do without
+                continue
             try:
                 array: Any = held_here(args[at])
                 array = array if isinstance(array, PackedArray) else view_anywhere(array, each.name)[0]

@@ -71,7 +71,7 @@ def _with_local_copies(launches: Sequence[Launch]) -> Iterator[Launch]:
 def _moves(
     launches: Sequence[Launch], given: Mapping[str, list[int]], results: Sequence[str], ranks: int
 ) -> list[_Move]:
-    """The plan's copies, in order of leaving, for ranks that begin with what is `given` and all end with the results."""
+    """The plan's copies, in order of leaving, for ranks that begin with what is `given` and end with the results."""
     holders, written, moves = {name: list(each) for name, each in given.items()}, dict[str, int](), []
 
     def bring(name: str, rank: int, before: int) -> None:

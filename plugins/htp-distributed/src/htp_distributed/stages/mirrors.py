@@ -15,8 +15,9 @@ import numpy as np
 
 import htp
 from htp.diagnostics import describe
-from htp_async.channels import failures, states
+from htp_async.channels import states
 from htp_async.channels.ends import Station
+from htp_async.channels.failures import DEADLOCK
 from htp_async.channels.networks import ENDED, PHASE, STOP, place
 from htp_distributed.engines.base import Done
 from htp_distributed.jobs import Job
@@ -82,7 +83,7 @@ class Mirror:
                 word, other = (network.sent_at if writes else network.got_at)(at), ends[writes]
                 self._peers[other] = self._peers.get(other) or _Peer(job, other)
                 self._peers[other].words[word], self._crossing[word] = 0, (at, writes)
-        self._reports: dict[int, list[int]] = {}  # the latest state of each rank that was sent
+        self._reports: dict[int, Sequence[int]] = {}  # the latest state of each rank that was sent
         self._has_ended = False
         self.failure: BaseException | None = None
         self._thread = threading.Thread(target=self._run, name="htp-channels", daemon=True)
@@ -188,10 +189,7 @@ class Mirror:
     def _report(self) -> None:
         """A process that was seen waiting changes no word until that wait ends, so reports of any age can be joined."""
         network, rank = self._network, self._job.rank
-        phases = [network.record_at(record) + PHASE for record in range(network.records)]
-        before, words = [self._station.words[at] for at in phases], self._station.words.tolist()
-        for at, phase in zip(phases, before, strict=True):
-            words[at] = phase if self._station.words[at] == phase else 0
+        words = self._station.caller.waiting_in(network, states.steady(network, self._station.words))
         if rank == _JUDGE:
             self._reports[rank] = words
             self._require_live()
@@ -214,7 +212,6 @@ class Mirror:
         if states.is_deadlocked(network, words):
             records = (states.record_in(network, words, network.record_of(at)) for at in range(len(homes)))
             waiting = [at for at, each in enumerate(records) if each.goals and not states.is_met(words, each.goals)]
-            error = failures.raised(failures.DEADLOCK)
             who = ", ".join(f"`{network.processes[at].name}` on rank {homes[at]}" for at in waiting)
-            error = htp.Error(error.code, f"{error.message}: {who}", hint=error.hint)
+            error = htp.Error(DEADLOCK["code"], f"{DEADLOCK['message']}: {who}", hint=DEADLOCK["hint"])
             raise states.with_states(error, states.described(network, words, self._station.places))

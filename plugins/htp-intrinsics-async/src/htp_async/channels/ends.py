@@ -63,6 +63,7 @@ class Station:
         self.rings: dict[int, Ring] = {}
         self._lock = threading.Lock()
         self.places: dict[int, htp.Location | None] = {}
+        self.caller = states.Caller()
 
     def publish(self, word: int, value: int) -> None:
         self.bell.listen()

@@ -33,8 +33,35 @@ def is_met(words: Sequence[int], goals: Goals) -> bool:
     return any(words[at] >= least for at, least in goals)
 
 
-def is_deadlocked(network: Network, words: Sequence[int], idle: Collection[int] = ()) -> bool:
-    """Whether some wait can never end. Nobody will use the `idle` records.
+class Caller(NamedTuple):
+    """The only thread that could use the `idle` records. It waits in one `phase` of a `record`, or else for the end."""
+
+    idle: Collection[int] = ()
+    record: int | None = None
+    phase: int = 0
+
+    def waiting_in(self, network: Network, words: Sequence[int]) -> Sequence[int]:
+        """The state, in which each of those records waits for what the caller does."""
+        own = None if self.record is None else network.record_at(self.record)
+        if not self.idle or (own is not None and words[own + PHASE] != self.phase):
+            return words
+        copy, size = list(words), network.record_words
+        for at in map(network.record_at, self.idle):
+            copy[at : at + size] = [1] + [0] * (size - 1) if own is None else words[own : own + size]
+        return copy
+
+
+def steady(network: Network, words: Sequence[int]) -> list[int]:
+    """A copy of a state that may change meanwhile. A record that changed counts as running."""
+    phases = {(at := network.record_at(record) + PHASE): words[at] for record in range(network.records)}
+    copy = list(words)
+    for at, phase in phases.items():
+        copy[at] = phase if words[at] == phase else 0
+    return copy
+
+
+def is_deadlocked(network: Network, words: Sequence[int]) -> bool:
+    """Whether some wait can never end.
 
     The state may change meanwhile, but a process that has stayed in one wait throughout has changed nothing.
     """
@@ -43,7 +70,7 @@ def is_deadlocked(network: Network, words: Sequence[int], idle: Collection[int] 
     for at, record in enumerate(records):
         for word, _ in record.goals:
             waiters.setdefault(network.record_of(network.meaning(word)[2]), []).append(at)
-    live = [at for at, each in enumerate(records) if (each.is_running and at not in idle) or is_met(words, each.goals)]
+    live = [at for at, each in enumerate(records) if each.is_running or is_met(words, each.goals)]
     live += [at for at, each in enumerate(records) if words[network.record_at(at) + PHASE] != each.phase]
     reached = set(live)
     for at in live:
