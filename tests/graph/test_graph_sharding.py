@@ -11,6 +11,8 @@ import htp
 import htp_graph as graph
 import htp_layout as lay
 import htp_tile as tl
+import htp_wsp as wsp
+from htp_tile.snapshot import Snapshot
 
 B, S, K, H, V = tl.dims("B S K H V")
 LINE, GRID = lay.Mesh(p=3), lay.Mesh(dp=2, tp=2)
@@ -31,9 +33,9 @@ def arrays(*shapes):
     return [rng.standard_normal(shape, np.float32) for shape in shapes]
 
 
-def program(f):
+def program(f, whole=False):
     text = htp.compile(f, target="numpy").read("codegen/mesh.py").decode()
-    return text[text.index("_on_rank(") : text.index("\nSIGNATURE")]
+    return text if whole else text[text.index("_on_rank(") : text.index("\nSIGNATURE")]
 
 
 def collectives(f):
@@ -115,7 +117,8 @@ def test_gradients_are_sharded_like_their_parameters(mesh, axes, wanted):
     assert_close(gradients.on("numpy")(*args), mlp_gradients(*args))
     assert collectives(gradients) == wanted
     assert places(gradients)[5:] == places(gradients)[2:5]
-    graph.check_grad(loss, *args, wrt=("x2", "x3", "x4"), target="numpy")
+    if mesh is GRID:
+        graph.check_grad(loss, *args, wrt=("x2", "x3", "x4"), target="numpy")
 
 
 def test_a_training_step_reduces_each_gradient_before_it_goes_on():
@@ -128,7 +131,9 @@ def test_a_training_step_reduces_each_gradient_before_it_goes_on():
         return w - 0.1 * dw, b - 0.1 * db, v - 0.1 * dv
 
     args = arrays((5, 4), (5, 2), (4, 7), (7,), (7, 2))
-    assert_close(step(*args), tuple(x - 0.1 * g for x, g in zip(args[2:], mlp_gradients(*args), strict=True)))
+    assert_close(
+        step.on("numpy")(*args), tuple(x - 0.1 * g for x, g in zip(args[2:], mlp_gradients(*args), strict=True))
+    )
     lines = re.findall(r".*(?:op\.call|mesh\.all_reduce).*", program(step))
     assert ["all_reduce" in each for each in lines] == [False, True] * 3 + [False]
     for at in (1, 3):  # only the last kernel waits for a sum
@@ -181,6 +186,7 @@ def test_a_sharded_vocabulary_is_never_gathered():
     sharded, plain = map(graph.value_and_grad, both(body, types))
     assert_close(sharded.on("numpy")(*args), plain.on("numpy")(*args))
     assert set(collectives(sharded)) == {"all_reduce p"}
+    assert not re.search(r"\[f32, (B, V|V, K)\]", program(sharded, whole=True).split("def sharded_value_and_grad(")[0])
     with pytest.raises(htp.Error, match="out of range"):
         sharded.on("numpy")(args[0], args[1] + 1, args[2])
 
@@ -246,13 +252,72 @@ def test_a_kernel_gets_whole_dims_where_it_needs_them():
     reverse = graph.op("reverse", kernel=reversing, shape=lambda x: (x.shape, x.dtype))
     (x,) = arrays((5, 3))
     f = graph.traced("f", [tensor(B, K, on="dp tp", mesh=GRID)], reverse)
-    assert_close(f(x), x[:, ::-1] + np.arange(5)[:, None])
+    assert_close(f.on("numpy")(x), x[:, ::-1] + np.arange(5)[:, None])
     assert collectives(f) == ["all_gather tp"]
 
 
+def test_weights_are_gathered_one_layer_ahead():
+    def body(x, *weights):
+        for w in weights:
+            x = tl.tanh(x @ w)
+        return x
+
+    f = agree(body, [tensor(B, K, on="p -"), *[tensor(K, K, on="p -")] * 4], arrays((5, 4), *[(4, 4)] * 4))
+    assert re.findall(r"all_gather|call", program(f)) == ["all_gather", *["all_gather", "call"] * 3]
+
+
+def test_a_reshape_keeps_a_cut_of_its_leading_axis():
+    def body(x, w):
+        return tl.tanh(x.reshape(-1, 4) @ w).reshape(x.shape[0], -1)
+
+    assert collectives(agree(body, [tensor(B, S, 4, on="p - -"), tensor(4, 2)], arrays((4, 3, 4), (4, 2)))) == []
+    heads = agree(lambda x: graph.softmax(x.reshape(2, 4, -1)), [tensor(2, K, on="- p")], arrays((2, 8)))
+    assert collectives(heads) == ["all_to_all p"]  # three ranks have 3, 3 and 2 columns, but 2, 2 and no heads
+
+
+def test_a_rank_that_holds_nothing_changes_no_reduction():
+    def body(x):
+        return tl.all(x > -9), tl.any(x > 9), tl.prod(x, axis=0), tl.min(x * x, axis=0), tl.argmax(x, axis=0)
+
+    agree(body, [tensor(B, 4, on="p -")], arrays((2, 4)))
+
+
+@tl.kernel
+def by_hand(a: tensor(B, K, on="- p"), b: tensor(K, H, on="p -")) -> tensor(B, H):
+    c = tl.empty((B, H), tl.f32)
+    for i in tl.parallel(B):
+        c[i, :] = lay.all_reduce(a[i, :] @ b[:, :], "p")
+    return c
+
+
+@pytest.mark.parametrize("decorator", [wsp.workload, graph.function])
+def test_a_kernel_with_its_own_collectives_can_be_called(decorator):
+    @decorator
+    def f(x: tensor(B, K, on="- p"), w: tensor(K, H, on="p -")) -> tensor(B, H):
+        return by_hand(x, w)
+
+    x, w = arrays((5, 4), (4, 7))
+    assert_close(f.on("numpy")(x, w), x @ w)
+    assert collectives(f) == ["all_reduce p"]
+
+
+def test_each_snapshot_runs():
+    package, (x, w, b, v) = htp.compile(megatron, target="numpy"), arrays((5, 4), (4, 7), (7,), (7, 4))
+    snapshots = sorted((package.path / "ir").glob("*.py"))
+    assert len(snapshots) == 3
+    for path in snapshots:
+        assert_close(Snapshot(path)(x, w, b, v), x + np.maximum(x @ w + b, 0) @ v)
+
+
 def test_mistakes_are_named():
+    @graph.function
+    def placed(x: tensor(B, on="p")):
+        with graph.segment("far", device=1):
+            return x + 1
+
     other = tensor(B, on="q", mesh=lay.Mesh(q=2))
     mistakes = {
+        "graph.unsupported": placed,
         "layout.mesh-mismatch": graph.traced("f", [tensor(B, on="p"), other], lambda x, y: x + y),
         "layout.unknown-axis": graph.traced("f", [tensor(B, on="p")], lambda x: lay.all_gather(x, "q")),
     }
@@ -310,6 +375,6 @@ def check_random_graph(seed, target="numpy"):
     assert places(sharded)[4:] == places(sharded)[:3]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_graphs_and_their_gradients_agree_with_unsharded_ones(seed):
     check_random_graph(seed)

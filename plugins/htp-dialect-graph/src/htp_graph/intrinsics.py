@@ -14,7 +14,7 @@ from htp_tile.normal.values import Operand
 from htp_tile.portable.rules import holds, require, tile
 
 GRAPH = IntrinsicSet("graph")
-LINKED = "graph.linked"
+LINKED, SHARDED = "graph.linked", "graph.sharded"
 
 
 @GRAPH.declare(lambda shape, *, dtype, digest: TensorType(dtype, shape), cost=0, needs=(LINKED,))
@@ -32,6 +32,11 @@ def segment(*, name: str, device: int) -> None:
 def with_gradient(x: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...], *, rule: int) -> Any:
     """`x`, one of the outputs of a custom operator, whose gradient is that rule's. The rule -1 gives none."""
     return x
+
+
+@GRAPH.declare(lambda: None, effects=Effects(observable=True, marks=True), needs=(SHARDED, LINKED))
+def on_mesh() -> None:
+    """The first statement of a graph that names a mesh. Its shardings are propagated, and its sums done unasked."""
 
 
 @GRAPH.declare(lambda x, like: tile(x), cost=0, needs=(LINKED,))

@@ -8,6 +8,7 @@ import linecache
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,14 +17,15 @@ import numpy as np
 import htp
 import htp_tile as tl
 from htp_graph import constants, pairs, segments
-from htp_graph.intrinsics import LINKED
+from htp_graph.intrinsics import LINKED, SHARDED
 from htp_graph.operators.complex import Complex, as_complex, is_complex
-from htp_graph.passes.sharding import SHARDED, names_a_mesh
+from htp_graph.passes.sharding import names_a_mesh
 from htp_tile import frontend
 from htp_tile.declaration import Declaration
 from htp_tile.frontend.operators import evaluating, python_operator
 from htp_tile.frontend.statements import Outcome
 from htp_tile.language.primitives import mark_primitive
+from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import walk_ops
 from htp_tile.normal.unit import TileUnit
 from htp_wsp.programs import Scheduled
@@ -179,8 +181,11 @@ class function(tl.Kernel):
         assert isinstance(unit, TileUnit)
         unit.dialects.add("graph")
         others = [need for need in unit.needs if not str(need.capability).startswith(LINKED)]
-        on_a_mesh = [htp.Need(SHARDED, "a graph on a mesh")] * names_a_mesh(unit.entry.body)
-        unit.needs = [*on_a_mesh, htp.Need(LINKED, "a graph"), *others]
+        unit.needs = [htp.Need(LINKED, "a graph"), *others]
+        if names_a_mesh(unit.entry.body):
+            mark = Builder(unit.names, unit.signature.where).make("graph.on_mesh", (), {})
+            unit.functions = [*unit.functions[:-1], replace(unit.entry, body=(mark, *unit.entry.body))]
+            unit.needs.insert(0, htp.Need(SHARDED, "a graph on a mesh"))
         used = (op.attrs["digest"] for op in walk_ops(unit.entry.body) if op.name == "graph.constant")
         unit.tables[KEPT] = [constants.elements(each) for each in used]
         unit.files.update(self.files)

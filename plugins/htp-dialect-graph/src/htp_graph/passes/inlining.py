@@ -43,6 +43,8 @@ class Inliner(Rewriter):
             self._kinds[-1] if op.name == "wsp.begin" else self._kinds.pop()
         ):
             return
+        if op.name == "graph.on_mesh" and not self._is_sharded:
+            return
         if op.name == "graph.with_gradient" or (op.name == "graph.spread_like" and not self._is_sharded):
             self.replace(op.result, args[0])
         elif op.name == "op.load" and op.args[0] in self._stored and not is_in_kernel:

@@ -8,7 +8,6 @@ import htp
 from htp_tile.normal.statements import Statement, walk_ops
 from htp_tile.normal.unit import TileUnit
 
-SHARDED = "graph.sharded"
 MESH = "graph.mesh"  # a table of the unit
 
 

@@ -89,7 +89,7 @@ class Partitioner(Rewriter):
                 super().block(piece)
 
     def _operator(self, op: Op) -> None:
-        if op.name in ("layout.declare", "graph.segment"):
+        if op.name in ("layout.declare", "graph.segment", "graph.on_mesh"):
             return
         made: dict[Value, dict[Spread, Any]] = {x: {} for x in op.results}
         for choice in self._plan.choices[op]:

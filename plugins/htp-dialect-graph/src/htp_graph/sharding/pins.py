@@ -9,6 +9,7 @@ from htp_layout.distribution.collectives import COLLECTIVES
 from htp_layout.distribution.placements import Dist, Mesh, Partial
 from htp_layout.distribution.roots import is_placing, mesh_of
 from htp_layout.passes import written_on
+from htp_passes.storage import is_tile
 from htp_tile.calling.packed import Packings
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
@@ -62,7 +63,7 @@ class Pinned(Rewriter):
             return
         if op.name == "layout.annotate" and is_placing(op):
             self.become(op, "layout.relayout", *args, **op.attrs)
-        elif op.name == "op.store" and dist and getattr(args[1], "shape", ()):
+        elif op.name == "op.store" and dist and is_tile(args[1]):
             super().op(op, (args[0], builder.op("layout.relayout", args[1], facet=repr(dist))))
         elif op.name == "op.load" and dist and x not in self._stored:
             self.become(op, "layout.relayout", builder.op("load", args[0]), facet=repr(dist))

@@ -41,7 +41,7 @@ class Choice:
 
 
 def spread_by(links: Links, cuts: Mapping[Any, Cut]) -> Spread:
-    return Spread(tuple(link and link.of_axis(cuts.get(link.label)) for link in links))
+    return Spread(tuple(link.of_axis(cuts.get(link.label)) if link else None for link in links))
 
 
 class Plan:
@@ -64,6 +64,7 @@ class Plan:
         self._counted: set[Value] = set()  # tiles that come from no memory
         self._stretched: set[Value] = set()
         self._stayed: set[tuple[Value, Cut]] = set()  # what one product left in place, its gradient does too
+        self._gathered: dict[Any, Spread] = {}  # by index and shape: a gather's gradient is spread like its source
         self._classify()
         self._wish()
         changes = None
@@ -154,7 +155,11 @@ class Plan:
                 order = label not in kept, is_unwished, is_loose, is_cheap, place, cut.start != 0
                 offers.append((order, (label, cut), x))
         cuts = _agreeing((offer for _, offer, _ in sorted(offers, key=lambda each: each[0])), {}, carried)
-        if op.name == "op.matmul":
+        if op.name == "op.gather" and (0,) in rule.operands:
+            self._gathered[op.args[1], op.args[0].shape] = self.spread_of(op.args[0])
+        elif op.name == "graph.scatter" and (source := self._gathered.get((op.args[1], op.result.shape))):
+            cuts = _agreeing(self._offers(rule.result, source), cuts, carried)
+        elif op.name == "op.matmul":
             self._stayed.update((self._source(x), cut) for _, (label, cut), x in offers if cuts.get(label) == cut)
         return _choice(rule, cuts, carried)
 

@@ -145,11 +145,11 @@ def _sliced(source: Shape, index: tuple[Any, ...]) -> tuple[Links, Links]:
     inner: list[Link | None] = []
     for item in index:
         at = len(outer)
-        is_run = isinstance(item, tuple) and item[2] == 1
+        run = item if isinstance(item, tuple) and item[2] == 1 else None
         if item is not None:
-            outer.append(Link(at, source[at]) if is_run else None)
+            outer.append(Link(at, source[at]) if run else None)
         if item is None or isinstance(item, tuple):
-            inner.append(Link(at, source[at], item[0], is_part=item[:2] != (0, source[at])) if is_run else None)
+            inner.append(Link(at, source[at], run[0], is_part=run[:2] != (0, source[at])) if run else None)
     return tuple(outer), tuple(inner)
 
 
@@ -185,7 +185,17 @@ def _reshape(op: Op, rule: Rule) -> None:
         common = math.gcd(a, b) if isinstance(a, int) and isinstance(b, int) else a if b % a == 0 else b
         if common != 1 and a % common == 0:
             before[at], after[to] = Link(at, common, scale=a // common), Link(at, common, scale=b // common)
+        elif (scale := _inside(new[to + 1 :], old[at + 1 :])) is not None:
+            before[at], after[to] = Link(at, b, scale=scale), Link(at, b)
+        elif (scale := _inside(old[at + 1 :], new[to + 1 :])) is not None:
+            before[at], after[to] = Link(at, a), Link(at, a, scale=scale)
     rule.operands[(0,)], rule.result, rule.terms = tuple(before), tuple(after), [(0,)]
+
+
+def _inside(longer: Shape, shorter: Shape) -> Index | None:
+    """The size of the axes that one end of a shape has more than another, as `N // 4` after a split of `N`."""
+    extra = len(longer) - len(shorter)
+    return product(longer[:extra]) if extra > 0 and longer[extra:] == shorter else None
 
 
 def _points(op: Op, rule: Rule, producers: Mapping[Value, Op]) -> None:
