@@ -10,11 +10,12 @@ import numpy as np
 
 import htp
 from htp_distributed import placing, world
-from htp_distributed.engines.base import Fabric
+from htp_distributed.engines.base import Fabric, Fabrics
 from htp_distributed.jobs import Job
+from htp_distributed.memory import Memory
 from htp_distributed.routes import Box
 from htp_layout.distribution.placements import Dist, checked_dims, checked_sizes
-from htp_tile.calling.arrays import Array, as_array, element_type
+from htp_tile.calling.arrays import Array, element_type
 from htp_tile.scalars import describe
 
 
@@ -37,8 +38,8 @@ class Sharded:
         return own_box(self.facet, self.shape, self.job).within(placing.whole_box(self.shape))[:-1]
 
     def to_local(self) -> Any:
-        """This rank's shard, not a copy."""
-        return self.local
+        """This rank's shard, not a copy. On a device it is an array that has DLPack."""
+        return self.fabric.memory.lend(self.local) if self.fabric else self.local
 
     def relayout(self, facet: Dist) -> Sharded:
         """A copy that is spread in another way over the same mesh."""
@@ -71,7 +72,8 @@ class Sharded:
 
     def terms(self) -> dict[str, Any]:
         """What every rank must say alike of this array."""
-        return {"the shape": self.shape, "the type": self.dtype.name, "the facet": repr(self.facet)}
+        terms = {"the shape": self.shape, "the type": self.dtype.name, "the facet": repr(self.facet)}
+        return terms | {"the memory": self.fabric and self.fabric.memory.name}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         if copy is False:
@@ -98,8 +100,19 @@ def own_box(facet: Any, shape: Sequence[int], job: Job | None) -> Box:
     return placing.box_of(facet, shape, job.rank)
 
 
-def _numbers(value: Any, name: str) -> Array:
-    array, _ = as_array(value, name)
+def fabric_of(value: Any, job: Job | None) -> Fabric | None:
+    """That of the device which an argument is on."""
+    if isinstance(value, Sharded):
+        return value.fabric if job and value.job is job and value.fabric is not job.engine else None
+    if job is None or isinstance(value, np.ndarray | np.generic | int | float):
+        return None
+    registry = htp.registry()
+    kinds = (registry.instance("fabric", each.name, Fabrics) for each in registry.extensions("fabric"))
+    return next(filter(None, (each.for_array(job, value) for each in kinds)), None)
+
+
+def _numbers(value: Any, name: str, fabric: Fabric | None = None) -> Array:
+    array, _ = (fabric.memory if fabric else Memory()).view(value, name)
     if element_type(array) is None:
         message = f"`{name}` holds {array.dtype}, which is not an element type of kernels"
         raise htp.Error("call.dtype-mismatch", message, hint="pass bools, ints or floats")
@@ -108,8 +121,13 @@ def _numbers(value: Any, name: str) -> Array:
 
 def shard(array: Any, facet: Dist) -> Sharded:
     """A copy of this rank's part of an array that every rank has. No other part is read, and nothing is sent."""
-    job, whole = world.current(), _numbers(array, "array")
+    fabric = fabric_of(array, job := world.current())
+    whole = _numbers(array, "array", fabric)
     box = own_box(facet, whole.shape, job)
+    if job and fabric:
+        local = fabric.memory.empty(box.shape, whole.dtype)
+        placing.move(job, fabric, whole.shape, whole, Dist(facet.mesh), local, facet, "`shard`")
+        return Sharded(local, facet, whole.shape, job, fabric)
     local = np.zeros(box.shape, whole.dtype.newbyteorder("=") if not whole.dtype.isnative else whole.dtype)
     if job is None or placing.is_first(facet.mesh, facet.partial, job.rank):
         local[...] = whole[box.within(placing.whole_box(whole.shape))]
@@ -118,11 +136,12 @@ def shard(array: Any, facet: Dist) -> Sharded:
 
 def from_local(local: Any, facet: Dist, shape: Sequence[int]) -> Sharded:
     """The array of this whole shape of which `local`, which is not copied, is this rank's shard. Nothing is sent."""
-    job, array, shape = world.current(), _numbers(local, "local"), checked_sizes(shape, least=0)
+    fabric = fabric_of(local, job := world.current())
+    array, shape = _numbers(local, "local", fabric), checked_sizes(shape, least=0)
     if array.shape != (wanted := own_box(facet, shape, job).shape):
         who = f"rank {job.rank}" if job else "a process that is alone"
         message = f"of the shape {shape} under `{facet!r}`, {who} holds {wanted}, not {array.shape}"
         raise htp.Error("call.dim-mismatch", message, hint="a shard has `cdiv(n, ranks)` elements, the last ones fewer")
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    return Sharded(array, facet, shape, job)
+    return Sharded(array, facet, shape, job, fabric)

@@ -86,17 +86,15 @@ class Exchanges:
 
     def merge(self, what: str, x: Array, before: Array | None) -> None:
         """Every copy of `x` gets what any rank has changed since `before`. With None, they become the first rank's."""
-        now, earlier = (np.empty(x.shape, f"u{x.itemsize}") for _ in range(2))
-        self._memory.copy(now.view(x.dtype), x)
-        if before is None:
-            earlier[...] = 0
-            changes = earlier if self._team.position else now
-        else:
-            self._memory.copy(earlier.view(x.dtype), before)
-            changes = np.bitwise_xor(now, earlier, out=now)
-        merged = np.empty_like(now)
+        memory, bits = self._memory, np.dtype(f"u{x.itemsize}")
+        changes, merged = memory.empty(x.shape, bits), memory.empty(x.shape, bits)
+        memory.copy(changes, bits.type(0) if before is None and self._team.position else x.view(bits))
+        if before is not None:
+            memory.toggle(changes, before.view(bits))
         self.exchange(what, changes, _all_of(x), merged, _all_of(x), "max", shape=x.shape)
-        self._memory.copy(x, np.bitwise_xor(merged, earlier, out=merged).view(x.dtype))
+        if before is not None:
+            memory.toggle(merged, before.view(bits))
+        memory.copy(x, merged.view(x.dtype))
 
     def _is_ready(self, array: Array, box: Box, pieces: Sequence[Box], combine: str) -> bool:
         """Whether the engine can use the array's own memory."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 
 import htp
 from htp_tile.calling.arrays import Array, Export, as_array
-from htp_tile.calling.memory import aligned_empty
+from htp_tile.calling.devices import Remote
+from htp_tile.calling.memory import aligned_empty, reach
 from htp_tile.normal.statements import Op
 
 
@@ -34,19 +36,40 @@ def neutral(wire: np.dtype[Any], combine: str) -> Any:
 
 
 class Memory:
+    name = "the host"
+
     def view(self, value: Any, name: str, written: bool = False) -> tuple[Array, Export | None]:
         """A caller's array where it is, and what turns a result into the same kind of array."""
         return as_array(value, name, written)
 
+    def gathers_here(self, export: Export | None) -> bool:
+        """Whether that export takes a whole result in this memory, and not in the host's."""
+        return False
+
+    def lend(self, array: Array) -> Any:
+        """The array as a user may have it."""
+        return array
+
     def holds(self, array: Array) -> bool:
-        return True
+        return not isinstance(array, Remote)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return aligned_empty(shape, dtype)
 
+    def strided(self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        low, high = reach(shape, strides, dtype.itemsize)
+        return np.ndarray(shape, dtype, self.empty((high - low,), np.dtype(np.uint8)), -low, strides)
+
     def copy(self, to: Array, source: Any) -> None:
         """With any strides, and from a NumPy scalar too. Either side may be on the host."""
+        if isinstance(source, Remote) or isinstance(to, Remote):
+            message = "a sharded array is on a device, and this runs on the host's memory"
+            raise htp.Error("call.wrong-device", message, hint="pass `dist.shard(np.asarray(x), x.facet)`")
         to[...] = source
+
+    def toggle(self, to: Array, source: Array) -> None:
+        """The exclusive or of unsigned ints."""
+        to ^= source
 
     def encode(self, to: Array, source: Array, combine: str) -> None:
         """Copy to the `wire_dtype`. For "max" and "min" the ints are in the order of the values, and NaN wins."""
@@ -70,10 +93,18 @@ class Memory:
         bits, limits = source.astype(f"i{width}"), np.iinfo(f"i{width}")
         to.view(bits.dtype)[...] = bits ^ limits.min if kind == "u" else np.where(bits < 0, bits ^ limits.max, bits)
 
+    def working(self) -> AbstractContextManager[None]:
+        """Work inside comes after the caller's own. When the block ends it is done, and its errors are raised."""
+        return nullcontext()
+
+    def later(self, work: Callable[[], None]) -> Callable[[], None]:
+        """The work, for any thread to do: after the kernels launched so far, and beside those that follow."""
+        return work
+
     def kernel(self, part: htp.Package, on_host: Callable[..., Any]) -> Callable[..., Any]:
         """What launches one of the rank's kernels on tensors in this memory."""
         return on_host
 
-    def reference(self, op: Op, on_host: Callable[..., Any]) -> Callable[..., Any]:
+    def reference(self, op: Op, on_host: Callable[..., Any], is_zeroed: bool = False) -> Callable[..., Any]:
         """What carries out one of the other statements of the rank's program: a buffer, a copy, a view or an index."""
         return on_host

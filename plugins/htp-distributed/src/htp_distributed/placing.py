@@ -72,10 +72,11 @@ def move(
 ) -> None:
     """Fill this rank's shard `out` from the ranks' shards `x`, inside a call. `out` may be left empty on purpose."""
     block, wish = box_of(have, shape, job.rank), box_of(wanted, shape, job.rank)._replace(shape=out.shape)
-    if over := traffic_axes(have, wanted, shape):
-        combine = "sum" if set(over) & set(have.partial) else ""
-        Exchanges(job, fabric, have.mesh, over).exchange(what, x, block, out, wish, combine)
-    elif wish.size:
-        fabric.memory.copy(out, x[wish.within(block)])
-    if not is_first(have.mesh, [axis for axis in wanted.partial if axis not in have.partial], job.rank):
-        fabric.memory.copy(out, out.dtype.type(0))
+    with fabric.memory.working():
+        if over := traffic_axes(have, wanted, shape):
+            combine = "sum" if set(over) & set(have.partial) else ""
+            Exchanges(job, fabric, have.mesh, over).exchange(what, x, block, out, wish, combine)
+        elif wish.size:
+            fabric.memory.copy(out, x[wish.within(block)])
+        if not is_first(have.mesh, [axis for axis in wanted.partial if axis not in have.partial], job.rank):
+            fabric.memory.copy(out, out.dtype.type(0))

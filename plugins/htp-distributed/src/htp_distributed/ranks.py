@@ -61,8 +61,9 @@ class Rank:
 
     def _reference(self, op: Op, usual: Callable[..., Any]) -> Callable[..., Any]:
         if op.name in WAITING:
-            return partial({"mesh.shift": self._shift, "mesh.merge": self._merge}.get(op.name, self._exchange), op)
-        reference, effects = self._memory.reference(op, usual), op.intrinsic.effects
+            special: dict[str, Callable[..., Any]] = {"mesh.shift": self._shift, "mesh.merge": self._merge}
+            return partial(special.get(op.name, self._exchange), op)
+        reference, effects = self._memory.reference(op, usual, self._program.is_zeroed(op)), op.intrinsic.effects
         if op.name in ("op.call", "op.set") or effects.aliases or not (effects.reads or effects.writes):
             return reference
 
@@ -100,7 +101,7 @@ class Rank:
                 error.where = error.where or restored(op.where)
                 raise
 
-        self._in_flight.add(placed, x, out)
+        self._in_flight.add(self._memory.later(placed), x, out)
         if not out.shape:  # the program itself may read a number
             self._in_flight.finish()
 

@@ -78,10 +78,7 @@ class DeviceCalls:
             return self.general.scalar(at, value)
         parameter = self._signature.parameters[at]
         view = resident.view(parameter.name, parameter.written)
-        steps = (stride for length, stride in zip(view.shape, view.strides, strict=True) if length > 1)
-        if view.size and (not view.dtype.isnative or any(each % view.itemsize for each in (address_of(view), *steps))):
-            message = f"`{parameter.name}` is on a GPU, and its elements are misaligned or byte-swapped"
-            raise htp.Error("cuda.misaligned", message, hint="pass a plain copy of it")
+        require_aligned(view, parameter.name)
         return view
 
     def _waits(self, gpu: Gpu, stream: int, arrays: Mapping[int, Resident]) -> bool:
@@ -120,6 +117,13 @@ class DeviceCalls:
             message = f"the result must have the strides {strides}, and this library can't make such an array"
             raise htp.Error("call.layout-mismatch", message, where=self.general.where, hint="use PyTorch or CuPy")
         return made, view
+
+
+def require_aligned(view: Array, name: str) -> None:
+    steps = (stride for length, stride in zip(view.shape, view.strides, strict=True) if length > 1)
+    if view.size and (not view.dtype.isnative or any(each % view.itemsize for each in (address_of(view), *steps))):
+        message = f"`{name}` is on a GPU, and its elements are misaligned or byte-swapped"
+        raise htp.Error("cuda.misaligned", message, hint="pass a plain copy of it")
 
 
 def _plain(stream: int) -> int:

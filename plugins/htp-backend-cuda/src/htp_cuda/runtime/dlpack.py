@@ -1,4 +1,4 @@
-"""Reads DLPack's capsules, of either version."""
+"""Reads and makes DLPack's capsules, of either version."""
 
 from __future__ import annotations
 
@@ -53,6 +53,18 @@ def export(value: Any, stream: int | None) -> Any:
         return value.__dlpack__(stream=stream, max_version=(1, 1))
     except TypeError:
         return value.__dlpack__(stream=stream)
+
+
+def capsule_of(view: Array, ordinal: int, max_version: tuple[int, int] | None) -> Any:
+    """Lends an array that is on that GPU. NumPy makes the capsule, which keeps the array, but knows only the host."""
+    codes = {f"{kind}{8 * view.itemsize}": code for code, kind in _SIZED.items()}
+    codes |= {each: code for code, each in _NAMED.items()}
+    bits: Any = np.asarray(view).view(f"u{view.itemsize}")
+    capsule = bits.__dlpack__(max_version=max_version) if max_version else bits.__dlpack__()
+    address = _pointer_of(capsule, kind := _name_of(capsule))
+    tensor = _Versioned.from_address(address).tensor if kind == b"dltensor_versioned" else _Tensor.from_address(address)
+    tensor.device[:], tensor.code = (ON_GPU[0], ordinal), codes[view.dtype.name]
+    return capsule
 
 
 def view_of(capsule: Any, writable: bool = True) -> Array:
