@@ -17,6 +17,7 @@ def htp_extensions() -> list[htp.Extension]:
         ),
         htp.Extension("kind", "devices", "htp_tile.calling.devices:Devices", summary="Devices that hold arrays."),
         htp.Extension("kind", "tuned-packages", "collections.abc:Callable", summary="Packages for some calls' sizes."),
+        htp.Extension("kind", "run-site", "collections.abc:Callable", summary="Ranks for `htp run`."),
         htp.Extension("kind", "handlers", "htp_tile.contracts:Handlers", summary="Ways to carry out intrinsics."),
         htp.Extension(
             "intrinsics", "op", "htp_tile.portable:OP", provides=["intrinsics.op"], summary="The portable intrinsics."

@@ -8,7 +8,9 @@ from htp_distributed import environment
 _HOMES = {
     "Sharded": "arrays",
     "from_local": "arrays",
+    "load": "files",
     "rank": "world",
+    "save": "files",
     "shard": "arrays",
     "size": "world",
     "traffic": "reporting",
@@ -17,6 +19,7 @@ _HOMES = {
 __all__ = sorted(_HOMES)
 
 environment.share_cores()
+environment.disown_children()
 if place := environment.mpi_place():
     import_module(f"{__name__}.ending").prepare(*place)
 

@@ -19,11 +19,12 @@ import numpy as np
 
 import htp
 from htp_distributed import ending
-from htp_distributed.engines.base import Done, Engine, Fabric, Group, Partition, Ranks
+from htp_distributed.engines.base import BrokenLink, Done, Engine, Fabric, Group, Partition, Ranks
 from htp_distributed.stalls import Stall, hopeless
 
 _SLOT_BYTES = 512
 _SPIN_SECONDS, _LONGEST_NAP, _LISTEN_SECONDS, _STALL_SECONDS = 0.002, 0.001, 0.05, 0.5
+_INQUEST_SECONDS = 2  # for the notice that says why a link broke
 _MOST_NOTICE_LETTERS = 1500  # short messages are sent at once, without waiting for the receiver
 _SAME = "have every rank make the same calls in the same order, with the same sizes and scalars"
 
@@ -43,13 +44,21 @@ class Job:
         self.engine, self.rank, self.size = engine, engine.rank, engine.size
         self.background = ThreadPoolExecutor(1, "htp-collectives")
         """Runs collectives, one after another, while kernels run."""
+        self.is_divided = False
+        """While a pipeline runs on the ranks, each does its own work, and its host processes can't meet the others."""
+        self.on_failure: list[Callable[[], None]] = []
+        """What stops the work that is under way on devices. Each may be called again, from any thread."""
         self._teams: dict[tuple[Fabric, Partition], Team] = {}
         self._begun: Counter[str] = Counter()
         self._stalls: dict[int, Stall] = {}
         self._failure: htp.Error | None = None
+        self._raised: list[BaseException] = []
         self._calling, self._listening = threading.RLock(), threading.Lock()
         self.everyone = self.team((tuple(range(self.size)),))
-        atexit.register(self._leave, os.getpid())
+        self._process = os.getpid()
+        atexit.register(self._leave)
+        if workers := sys.modules.get("multiprocessing.util"):  # its forked workers skip `atexit`
+            workers.Finalize(None, self._leave, exitpriority=0)
 
     def team(self, partition: Partition, fabric: Fabric | None = None) -> Team:
         """The caller's part. Every rank must be known to ask too, as it is at the start of a `call`."""
@@ -63,6 +72,7 @@ class Job:
     @contextmanager
     def call(self, what: str, terms: Mapping[str, Any], where: htp.Location | None = None) -> Iterator[None]:
         """Work that every rank does at once, if all name the same terms. An error inside it ends the job."""
+        self._require_whole(what)
         with self._calling:
             self._agree(what, {"the call": what, **terms}, where)
             with self._guarded():
@@ -71,6 +81,7 @@ class Job:
     @contextmanager
     def checking(self, what: str) -> Iterator[None]:
         """The checks before a `call`. If they fail on any rank, it raises on all, and the job can go on."""
+        self._require_whole(what)
         try:
             yield
         except htp.Error as error:
@@ -78,6 +89,11 @@ class Job:
                 self.gather(self.everyone, what, {"error": _summary(error)})
             error.notes += (f"this is rank {self.rank} of {self.size}",)
             raise
+
+    def _require_whole(self, what: str) -> None:
+        if self.is_divided:
+            message = f"{what} needs every rank, but they are running the processes of a pipeline"
+            raise htp.Error("dist.bad-usage", message, hint="wait for its end, or call this under `dist.using(None)`")
 
     def _agree(self, what: str, terms: dict[str, Any], where: htp.Location | None) -> None:
         with self._guarded():
@@ -99,13 +115,15 @@ class Job:
 
     def fail(self, error: BaseException) -> None:
         """Wake every rank's waits, this one's too, with an error that names this rank."""
+        self._raised.append(error)  # its frames hold the buffers that the engine may still write to
         with self._listening:
-            if self._failure is not None:
-                return
-            self._failure = _failed(self.rank, _summary(error))
-        self._notify({"failed": self.rank, "why": _summary(error)})
-        if isinstance(error, htp.Error):
-            error.notes += (f"this is rank {self.rank} of {self.size}",)
+            is_first, self._failure = self._failure is None, self._failure or _failed(self.rank, _summary(error))
+        if is_first:
+            self._notify({"failed": self.rank, "why": _summary(error)})
+            if isinstance(error, htp.Error):
+                error.notes += (f"this is rank {self.rank} of {self.size}",)
+        for stop in self.on_failure:
+            stop()
 
     def gather(self, team: Team, what: str, value: Any) -> list[Any]:
         """Each member's JSON value. Every collective begins so, and only this waits for ranks that may never come."""
@@ -129,7 +147,7 @@ class Job:
     def wait(self, done: Done, stall: Callable[[], Stall] | None = None, eager: bool = False) -> None:
         """Poll, or raise if a rank fails. An `eager` wait never sleeps, for a library may work only when asked."""
         began = listened = time.monotonic()
-        own = None
+        own, done = None, self._outlasting(done)
         while not done():
             waited = (now := time.monotonic()) - began
             if eager or waited < _SPIN_SECONDS:
@@ -145,6 +163,24 @@ class Job:
             if own and (chain := hopeless(own, dict(self._stalls))):
                 raise htp.Error("dist.mismatch", f"{', but '.join(map(str, chain))}", hint=_SAME)
 
+    def _outlasting(self, done: Done) -> Done:
+        """When a link breaks, the wait goes on a little, since the rank that is gone may have said why."""
+        broke = 0.0
+
+        def is_done() -> bool:
+            nonlocal broke
+            try:
+                return done()
+            except BrokenLink as cause:
+                if time.monotonic() - (broke := broke or time.monotonic()) < _INQUEST_SECONDS:
+                    return False
+                self.listen()
+                gone = "".join(f" after rank {each} had ended" for each in self.engine.ended()[:1])
+                message = f"a link of rank {self.rank} broke{gone}: {cause}"
+                raise htp.Error("dist.rank-failed", message, hint="look at that rank, and the network") from None
+
+        return is_done
+
     def listen(self) -> None:
         """Raise if any rank has failed."""
         with self._listening:
@@ -153,6 +189,8 @@ class Job:
                     self._stalls[notice["stall"]["rank"]] = Stall(**notice["stall"])
                 elif self._failure is None:
                     self._failure = _failed(notice["failed"], notice["why"])
+            if self._failure is None and (lost := self.engine.lost()):
+                self._failure = _failed(lost[0], "it was killed or crashed, or its network is down")
         self.raise_failure()
 
     def raise_failure(self) -> None:
@@ -164,11 +202,14 @@ class Job:
         with suppress(RuntimeError, OSError):  # the link may be what has failed
             self.engine.notify(json.dumps(notice).encode())
 
-    def _leave(self, process: int) -> None:
-        if os.getpid() != process:
+    def _leave(self) -> None:
+        if os.getpid() != self._process:
             return
+        self._process = 0
         if self._failure is None:
             self._notify({"stall": asdict(Stall(self.rank, None, [], "", dict(self._begun)))})
+        self.engine.close()
+        if self._failure is None:
             return
         print(f"htp: {self._failure.message}", file=sys.stderr)
         ending.abort()

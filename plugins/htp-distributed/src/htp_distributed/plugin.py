@@ -14,5 +14,6 @@ def htp_extensions() -> list[htp.Extension]:
         htp.Extension("network-runner", "ranks", "htp_distributed.stages.pipelines:on_ranks", summary="Processes."),
         htp.Extension("plan-runner", "ranks", "htp_distributed.stages.graphs:on_ranks", summary="A graph's segments."),
         htp.Extension("fabric", "nccl", "htp_distributed.nccl:NcclFabrics", summary="NVIDIA's GPUs, on NCCL."),
+        htp.Extension("run-site", "ranks", "htp_distributed.running:site_for", summary="`htp run --ranks`."),
         htp.Extension("mesh-runner", "ranks", "htp_distributed.calls:on_ranks", summary="A rank in each process."),
     ]

@@ -15,6 +15,7 @@ from htp_distributed.jobs import Job
 from htp_tile.scalars import describe
 
 _chosen: ContextVar[tuple[Job | None, ...]] = ContextVar("job", default=())
+_planned: ContextVar[int] = ContextVar("planned", default=1)
 _jobs: dict[Engine, Job] = {}
 _lock = threading.RLock()
 
@@ -49,7 +50,17 @@ def rank() -> int:
 
 def size() -> int:
     """The number of ranks in the job: 1 without a launcher."""
-    return job.size if (job := current()) else 1
+    return job.size if (job := current()) else 1 if _chosen.get() else _planned.get()
+
+
+@contextmanager
+def planning(count: int) -> Iterator[None]:
+    """Inside, programs are compiled for a job that is yet to start, and may size their meshes by `size`."""
+    token = _planned.set(count)
+    try:
+        yield
+    finally:
+        _planned.reset(token)
 
 
 @contextmanager

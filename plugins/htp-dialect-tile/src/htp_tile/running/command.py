@@ -26,6 +26,7 @@ from htp_tile.calling.tuned import tuned_package
 from htp_tile.running import inputs, npy, scripts
 from htp_tile.running.comparison import Difference, compare, tolerance_for
 from htp_tile.running.jobs import Job, duration, outputs_of, quietly
+from htp_tile.running.ranks import Site, site_for
 from htp_tile.signature import Signature
 
 _HAS_DASHES = "htp.run.has-dashes"
@@ -88,7 +89,8 @@ def _show(report: dict[str, Any], outputs: dict[str, Array]) -> None:
     timing = f"time {duration(report['seconds'])} ({calls})"
     if report["simulated"]:
         timing = f"SIMULATED, and the simulator's {timing} says nothing of the device's"
-    click.echo(f"{report['name']} on {report['target']}: {timing}")
+    ranks = f", {report['ranks']} ranks" if "ranks" in report else ""
+    click.echo(f"{report['name']} on {report['target']}{ranks}: {timing}")
     for each in report["outputs"]:
         line = f"  {each['name']}: {each['dtype']} {tuple(each['shape']) or outputs[each['name']][()]}"
         line += "".join(f" -> {path}" for path in each["files"])
@@ -101,6 +103,8 @@ def _show(report: dict[str, Any], outputs: dict[str, Array]) -> None:
 
 
 def _run(
+    site: Site,
+    as_json: bool,
     spec: str,
     words: tuple[str, ...],
     out: tuple[str, ...],
@@ -114,17 +118,25 @@ def _run(
 ) -> tuple[dict[str, Any], dict[str, Array], htp.Error | None]:
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise htp.Error("cli.bad-setting", f"the tolerance can't be {tolerance}", hint="give one such as 1e-3")
-    program, package, given = inputs.open_package(spec, words, settings, target)
-    signature = signature_of(package)
-    destinations = _destinations(signature, out)
-    job = Job(signature, inputs.complete(signature, given, random, seed))
-    call = package.simulate if simulate else tuned_package(program, package, job.arguments)
+    with site.together():
+        program, package, given = inputs.open_package(spec, words, settings, target, site.read)
+        signature = signature_of(package)
+        destinations = _destinations(signature, out)
+        job = site.job(package, given, random, seed)
+        chosen = package if simulate else tuned_package(program, package, job.arguments)
+    options = [f"--seed={seed}", *(f"--out={text}" for text in out), *(f"--random={text}" for text in random)]
+    options += ["--check"] * check + ["--json"] * as_json + [f"--tolerance={tolerance}"] * (tolerance is not None)
+    site.hand_over(chosen, job, options, simulate)
+    call = chosen.simulate if simulate else chosen
     outputs, _ = job.run(call)
+    is_checked, differences, failure = check or tolerance is not None, list[Difference](), None
     with quietly():
         times = job.time(call)
-        is_checked = check or tolerance is not None
-        differences, failure = _check(package, job, outputs, tolerance) if is_checked else ([], None)
-    npy.write_arrays({path: outputs[name] for path, name in destinations.items()})
+        if is_checked:
+            whole = site.whole(job, outputs)
+            with site.together(), site.alone():
+                differences, failure = _check(package, *whole, tolerance) if site.speaks else ([], None)
+    site.write({path: outputs[name] for path, name in destinations.items()})
 
     rows: dict[str, dict[str, Any]] = {}
     for name, dtype in outputs_of(signature).items():
@@ -142,7 +154,7 @@ def _run(
         "outputs": list(rows.values()),
         "passed": failure is None if is_checked else None,
     }
-    return report, outputs, failure
+    return report | site.facts(), outputs, failure
 
 
 def refuse_options(context: click.Context, parameter: click.Parameter | None, given: Any) -> Any:
@@ -164,14 +176,16 @@ def _is_script(context: click.Context, spec: str, words: Sequence[str]) -> bool:
     """FILE alone also names the one program that it defines, and a kernel's options say that this is meant."""
     typed = click.core.ParameterSource.COMMANDLINE
     given = {each.name for each in context.command.params if context.get_parameter_source(each.name or "") is typed}
-    if not given <= {"spec", "words", "target", "simulate", "as_json"}:
+    if not given <= {"spec", "words", "target", "simulate", "as_json", "ranks"}:
         return False
     return scripts.is_script(spec, () if context.meta[_HAS_DASHES] else words)
 
 
-def _run_script(spec: str, words: Sequence[str], target: str | None, simulate: bool, as_json: bool) -> NoReturn:
-    status = scripts.run_script(spec, words, target=target, simulate=simulate, stdout=2 if as_json else None)
-    if as_json:
+def _run_script(
+    site: Site, spec: str, words: Sequence[str], target: str | None, simulate: bool, as_json: bool
+) -> NoReturn:
+    status = site.script(*scripts.command_for(spec, words, target, simulate), 2 if as_json else None)
+    if as_json and site.speaks:
         click.echo(json.dumps({"script": spec, "target": target, "simulated": simulate, "status": status}, indent=2))
     sys.exit(status)
 
@@ -198,26 +212,33 @@ def _run_script(spec: str, words: Sequence[str], target: str | None, simulate: b
 @click.option("--check", is_flag=True, help="Compare with the package's first snapshot on the numpy target.")
 @click.option("--tolerance", type=float, help="The error that --check allows, relative to the largest value.")
 @click.option("--simulate", is_flag=True, help="Run in the target's simulator.")
+@click.option("--ranks", type=click.IntRange(min=1), metavar="N", help="Start N processes, each one rank of a job.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report, or the error, as JSON.")
-def command(as_json: bool, **options: Any) -> None:
+def command(as_json: bool, ranks: int | None, **options: Any) -> None:
     """Run a package, or the kernel NAME of a Python file, and time it; or run a script, with its words after `--`."""
-    context = click.get_current_context()
+    context, site = click.get_current_context(), Site()
     try:
+        site = site_for(ranks, options["words"])
         if _is_script(context, options["spec"], options["words"]):
-            _run_script(options["spec"], options["words"], options["target"], options["simulate"], as_json)
+            _run_script(site, options["spec"], options["words"], options["target"], options["simulate"], as_json)
         refuse_options(context, None, options["words"])
         try:
             with redirect_stdout(sys.stderr) if as_json else nullcontext():
-                report, outputs, failure = _run(**options)
+                report, outputs, failure = _run(site, as_json, **options)
         except MemoryError:
             message = "there is no room for the copies of the outputs that `htp run` keeps"
             raise htp.Error("run.out-of-memory", message, hint="choose smaller sizes") from None
     except htp.Error as error:
+        if not site.speaks:
+            site.failed()
+            sys.exit(1)
         if error.code.startswith(("cli.file-failed", "cli.no-program")) and scripts.is_script(options["spec"], ()):
             error.notes += ("to run the file as a script, put its own words after `--`",)
         if as_json:
             click.echo(json.dumps({"error": error.to_json()}, indent=2))
         raise
+    if not site.speaks:
+        return
     if as_json:
         click.echo(json.dumps(report | ({"error": failure.to_json()} if failure else {}), indent=2))
     else:

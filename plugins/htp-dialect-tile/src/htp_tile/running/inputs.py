@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import click
@@ -28,19 +29,28 @@ from htp_tile.running import npy
 from htp_tile.scalars import as_scalar
 from htp_tile.signature import Parameter, Signature
 
+Read = Callable[[str, str], Array]
+"""From a word and the name of its parameter."""
+Make = Callable[[Parameter, tuple[int, ...], Callable[[tuple[int, ...]], Any]], Any]
+"""From a parameter, its shape, and a function that gives its next values in any shape."""
+
+
+def _read(text: str, name: str) -> Array:
+    return npy.read_array(text)
+
 
 def open_package(
-    spec: str, words: Sequence[str], settings: Sequence[str], target: str | None
+    spec: str, words: Sequence[str], settings: Sequence[str], target: str | None, read: Read = _read
 ) -> tuple[htp.Program | None, htp.Package, dict[str, Any]]:
     """The program if there is one, its package, and by name the arguments that `words` give."""
     found = open_spec(spec, settings, target)
     if isinstance(found, Kernel):
-        return compile_for(found, words, target)
+        return compile_for(found, words, target, read)
     program, package = (None, found) if isinstance(found, htp.Package) else (found, htp.compile(found, target))
     signature = signature_of(package)
     tensors = {each.name for each in signature.parameters if each.is_tensor}
     texts = _by_name(words, signature.name, signature.parameters, list(signature.constants))
-    given = {name: npy.read_array(text) if name in tensors else _value(text) for name, text in texts.items()}
+    given = {name: read(text, name) if name in tensors else _value(text) for name, text in texts.items()}
     return program, package, given
 
 
@@ -65,7 +75,9 @@ def _program_options_given() -> list[str]:
     return [name for name in names if context and context.get_parameter_source(name.replace("-", "_")) is typed]
 
 
-def compile_for(kernel: Kernel, words: Sequence[str], target: str | None) -> tuple[Kernel, htp.Package, dict[str, Any]]:
+def compile_for(
+    kernel: Kernel, words: Sequence[str], target: str | None, read: Read = _read
+) -> tuple[Kernel, htp.Package, dict[str, Any]]:
     """As in a call, the arguments bind dtype variables and constants."""
     fixed = kernel.declaration.consts.keys() & kernel.values.keys()
     parameters = {each.name: each for each in kernel.declaration.parameters if each.name not in fixed}
@@ -77,7 +89,7 @@ def compile_for(kernel: Kernel, words: Sequence[str], target: str | None) -> tup
         elif not isinstance(written, Tensor):
             given[name] = _value(text)
         else:
-            given[name] = npy.read_array(text)
+            given[name] = read(text, name)
             if isinstance(written.dtype, DTypeVar) and written.dtype.name not in kernel.values:
                 kernel = kernel.specialize(**{written.dtype.name: _bound_dtype(written.dtype, given[name], text)})
     return kernel, htp.compile(kernel, target), given
@@ -136,7 +148,12 @@ def _value(text: str) -> Any:
 
 
 def complete(
-    signature: Signature, given: dict[str, Any], random: Sequence[str], seed: int, default_size: int | None = None
+    signature: Signature,
+    given: dict[str, Any],
+    random: Sequence[str],
+    seed: int,
+    default_size: int | None = None,
+    make: Make | None = None,
 ) -> dict[str, Any]:
     """Every argument, by name. A tensor that was not given is random, or zeros if it is an output."""
     arguments = dict(given)
@@ -172,8 +189,10 @@ def complete(
     for each in missing:
         shape = shapes[each.name]
         others = [length for name, other in shapes.items() if name != each.name for length in other]
+        values: Callable[[tuple[int, ...]], Any] = partial(np.zeros, dtype=each.dtype)
+        values = partial(_random, generator, each, lengths=others or shape) if random else values
         try:
-            made = _random(generator, each, shape, others or shape) if random else np.zeros(shape, each.dtype)
+            made = make(each, shape, values) if make else values(shape)
         except (MemoryError, ValueError, OverflowError):
             message = f"there is no room for `{each.name}` with the shape {shape}"
             raise htp.Error("run.out-of-memory", message, hint="choose smaller sizes") from None

@@ -46,14 +46,18 @@ class Job:
         results = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         values = [*results, *(arguments[name] for name in self._written)]
         dtypes = outputs_of(self.signature).items()
-        return {
-            name: np.asarray(value, dtype.dtype) for (name, dtype), value in zip(dtypes, values, strict=True)
-        }, seconds
+        return {name: self._output(value, dtype) for (name, dtype), value in zip(dtypes, values, strict=True)}, seconds
+
+    def _output(self, value: Any, dtype: DType) -> Any:
+        return np.asarray(value, dtype.dtype)
+
+    def _agreed(self, goes_on: bool) -> bool:
+        return goes_on
 
     def time(self, call: Callable[..., Any]) -> list[float]:
         times: list[float] = []
         deadline = time.perf_counter() + _TIMING_SECONDS
-        while not times or (len(times) < _MOST_TIMED_CALLS and time.perf_counter() < deadline):
+        while not times or self._agreed(len(times) < _MOST_TIMED_CALLS and time.perf_counter() < deadline):
             times.append(self.run(call)[1])
         return times
 

@@ -24,7 +24,7 @@ def read_array(path: str) -> Array:
     """In native byte order. bf16 and f8 are saved as raw bytes, and come back so: see `with_dtype`."""
     try:
         with open(path, "rb") as file:
-            dtype, shape, order = _read_header(file)
+            dtype, shape, order = read_header(file)
             wanted = math.prod(shape) * dtype.itemsize
             present = os.fstat(file.fileno()).st_size - file.tell()
             if present < wanted:
@@ -41,7 +41,7 @@ def read_array(path: str) -> Array:
         raise htp.Error("cli.bad-array", f"cannot read {path}: {why}", hint=hint) from None
 
 
-def _read_header(file: BinaryIO) -> tuple[np.dtype[Any], tuple[int, ...], Any]:
+def read_header(file: BinaryIO) -> tuple[np.dtype[Any], tuple[int, ...], Any]:
     start = file.read(len(_MAGIC) + 2)
     if not start.startswith(_MAGIC):
         raise ValueError("it is an archive, such as .npz" if start.startswith(b"PK") else "it is not a .npy file")

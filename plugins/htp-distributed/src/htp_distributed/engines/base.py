@@ -18,6 +18,10 @@ Ranks = tuple[int, ...]
 Partition = tuple[Ranks, ...]
 
 
+class BrokenLink(RuntimeError):
+    """What a `Done` raises when the library has lost a peer. The job then finds out why."""
+
+
 class Group(ABC):
     """A sub-communicator. Arrays are flat and contiguous, and may be empty. Counts are elements, and may pass 2**31.
 
@@ -74,6 +78,18 @@ class Engine(Fabric):
     def notices(self) -> list[bytes]:
         """Those that have arrived since the last call."""
 
+    def ended(self) -> list[int]:
+        """The ranks that are known to be gone, the first to go first."""
+        return []
+
+    def lost(self) -> list[int]:
+        """Those of them that went without a `close`. A launcher that ends the job itself needs neither."""
+        return []
+
+    def close(self) -> None:
+        """This process is about to end."""
+        return
+
 
 class Launcher(ABC):
     """An extension of the kind `launcher`. It imports its library only to join a job."""
@@ -97,3 +113,7 @@ class Fabrics(ABC):
     @abstractmethod
     def for_kernels(self, job: Job, parts: Sequence[htp.Package], simulate: bool) -> Fabric | None:
         """The fabric for a package with these kernels, if they run on such devices. The other ranks may not be here."""
+
+    def for_array(self, job: Job, value: Any) -> Fabric | None:
+        """The same fabric, if this is a caller's array on such a device."""
+        return None
