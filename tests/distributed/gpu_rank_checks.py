@@ -6,6 +6,7 @@ import runpy
 import sys
 import tempfile
 import threading
+from collections import Counter
 from contextlib import contextmanager
 from functools import cache
 from itertools import product
@@ -271,7 +272,8 @@ def ring_attention_overlaps_its_transfers():
         patch.setattr(NCCL.gpus, "_launch", noting)
         patch.setattr(NCCL, "ncclGroupStart", late)
         order = [name for name, size in ring_attention() if name == "kernel" or size > 8]
-    assert held and all(held) and order[0] in ("ncclSend", "ncclRecv"), order
+    first = Counter(order[: order.index("kernel")])
+    assert held and all(held) and set(first.values()) == {2}, order  # both the keys and the values
 
 
 def simulation_needs_no_gpu():
