@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 import htp
-from htp_distributed import placing, world
-from htp_distributed.arrays import Sharded, own_box
+from htp_distributed import dtensors, placing, world
+from htp_distributed.arrays import Sharded, fabric_of, own_box
 from htp_distributed.engines.base import Fabric, Fabrics
 from htp_distributed.jobs import Job
 from htp_distributed.ranks import Rank
@@ -19,6 +19,7 @@ from htp_layout.distribution.placements import Dist
 from htp_layout.distribution.program import MeshProgram
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.arrays import Array
+from htp_tile.calling.devices import Remote
 from htp_tile.calling.general import GeneralPath, evaluate
 from htp_tile.calling.packed import Packings
 from htp_tile.signature import Signature
@@ -31,6 +32,8 @@ def on_ranks(program: MeshProgram, alone: Callable[..., Any], simulate: bool) ->
     entries: dict[Job, Callable[..., Any]] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if dtensors.among((*args, *kwargs.values())):
+            return dtensors.call_with(call, program.signature, _facets(program), args, kwargs)
         sharded = [each for each in (*args, *kwargs.values()) if isinstance(each, Sharded)]
         job = sharded[0].job if sharded else world.current() if program.mesh.size > 1 else None
         if job is None:
@@ -97,31 +100,41 @@ class _Entry:
         self._arrange = Arrangement(signature.name, signature.parameters, signature.constants, self._where).arrange
         tensors, facets = [at for at, each in enumerate(signature.parameters) if each.is_tensor], _facets(program)
         self._facets, self._result_facets = dict(zip(tensors, facets, strict=False)), facets[len(tensors) :]
-        self._rank: Rank | None = None
+        self._ranks: dict[Fabric, Rank] = {}
         self._fabric: Fabric = job.engine
 
-    def _load(self) -> Rank:
+    def _load(self, args: Sequence[Any]) -> Rank:
         program, job = self._program, self._job
-        placing.require_fit(program.mesh, job, self._where)
-        registry, parts = program.package.registry, list(program.parts.values())
-        kinds = (registry.instance("fabric", each.name, Fabrics) for each in registry.extensions("fabric"))
-        self._fabric = next(filter(None, (each.for_kernels(job, parts, self._simulate) for each in kinds)), job.engine)
-        return Rank(program, job, self._fabric, self._simulate)
+        if not program.parts:  # it only moves data, so it runs where that is
+            self._fabric = next(filter(None, (fabric_of(each, job) for each in args)), job.engine)
+        elif not self._ranks:
+            registry, parts = program.package.registry, list(program.parts.values())
+            kinds = (registry.instance("fabric", each.name, Fabrics) for each in registry.extensions("fabric"))
+            fabrics = (each.for_kernels(job, parts, self._simulate) for each in kinds)
+            self._fabric = next(filter(None, fabrics), job.engine)
+        if self._fabric not in self._ranks:
+            placing.require_fit(program.mesh, job, self._where)
+            self._ranks[self._fabric] = Rank(program, job, self._fabric, self._simulate)
+        return self._ranks[self._fabric]
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
         job, signature = self._job, self._signature
         with job.checking(self._what):
-            self._rank = self._rank or self._load()
-            given, export = self._taken(self._arrange(args, kwargs))
+            rank = self._load(arranged := self._arrange(args, kwargs))
+            given, export = self._taken(arranged)
             dims = self._general.dims([_phantom(each) if isinstance(each, Sharded) else each for each in given])
-            shards = [self._shard(at, each) if at in self._facets else each for at, each in enumerate(given)]
-            self._of_shards.check(shards)
+            owns = [self._own(at, each) if at in self._facets else each for at, each in enumerate(given)]
+            _, at_risk = self._of_shards.check(owns)
+            shards = [
+                self._shard(at, given[at], own, at in at_risk) if at in self._facets else own
+                for at, own in enumerate(owns)
+            ]
         is_sharded = any(isinstance(each, Sharded) for each in given)
         with job.call(self._what, self._terms(dims, given), self._where):
             shapes = self._result_shapes(dims, given)
             boxes = [own_box(facet, shape, job) for facet, shape in zip(self._result_facets, shapes, strict=True)]
             made = [self._allocate(at, box.shape) for at, box in enumerate(boxes)]
-            self._of_shards.stage(partial(self._run, self._rank, dims, made), shards)
+            self._of_shards.stage(partial(self._run, rank, dims, made), shards)
             for at, facet in self._facets.items():
                 if signature.parameters[at].written:
                     self._write_back(given[at], shards[at], facet, signature.parameters[at].name)
@@ -144,23 +157,26 @@ class _Entry:
                 export = export or kind
         return given, export
 
-    def _shard(self, at: int, value: Any) -> Array:
-        """A view of the caller's memory, where that will do."""
-        facet, memory = self._facets[at], self._fabric.memory
+    def _own(self, at: int, value: Any) -> Any:
         if isinstance(value, Sharded):
-            own, is_zero = value.local, False
-        else:
-            own = value[own_box(facet, value.shape, self._job).within(placing.whole_box(value.shape))]
-            is_zero = not placing.is_first(facet.mesh, facet.partial, self._job.rank)
-        if memory.holds(own) and not is_zero:
+            return value.local
+        return value[own_box(self._facets[at], value.shape, self._job).within(placing.whole_box(value.shape))]
+
+    def _shard(self, at: int, value: Any, own: Array, is_at_risk: bool) -> Array:
+        """A view of the caller's memory, where that will do. On the host, staging copies what a write may change."""
+        facet, memory, parameter = self._facets[at], self._fabric.memory, self._signature.parameters[at]
+        is_zero = not isinstance(value, Sharded) and not placing.is_first(facet.mesh, facet.partial, self._job.rank)
+        if memory.holds(own) and not is_zero and not (is_at_risk and isinstance(own, Remote)):
             return own
-        copy = memory.empty(own.shape, own.dtype)
-        memory.copy(copy, own.dtype.type(0) if is_zero else own)
+        dtype = parameter.dtype.dtype
+        copy = memory.strided(own.shape, own.strides, dtype) if parameter.layout else memory.empty(own.shape, dtype)
+        with memory.working():
+            memory.copy(copy, dtype.type(0) if is_zero else own)
         return copy
 
     def _terms(self, dims: Sequence[int], given: Sequence[Any]) -> dict[str, Any]:
         signature = self._signature
-        terms: dict[str, Any] = {"the package": self._program.identity}
+        terms: dict[str, Any] = {"the package": self._program.identity, "the memory": self._fabric.memory.name}
         terms |= {f"the dim {name}": size for name, size in zip(signature.dims, dims, strict=True)}
         for each, value in zip(signature.parameters, given, strict=True):
             if not each.is_tensor:
@@ -180,12 +196,13 @@ class _Entry:
         return [tuple(evaluate(size, known) for size in each.shape) for each in signature.results]
 
     def _allocate(self, at: int, shape: tuple[int, ...]) -> Array:
-        local = self._general.allocate(at, shape)
-        return local if self._fabric.memory.holds(local) else self._fabric.memory.empty(shape, local.dtype)
+        local, memory = self._general.allocate(at, shape), self._fabric.memory
+        return local if memory.holds(local) else memory.strided(shape, local.strides, local.dtype)
 
     def _run(self, rank: Rank, dims: Sequence[int], made: Sequence[Array], *shards: Any) -> None:
         # A signature for packed tensors has the dims as its first parameters.
-        rank.run(*self._program.operands((*dims, *shards)[-self._program.arity :], made))
+        with self._fabric.memory.working():
+            rank.run(*self._program.operands((*dims, *shards)[-self._program.arity :], made))
 
     def _write_back(self, given: Any, shard: Array, facet: Dist, name: str) -> None:
         if not isinstance(given, Sharded):
@@ -208,7 +225,9 @@ class _Entry:
             return Sharded(local, facet, shape, self._job, self._fabric)
         whole = local
         if type(local) is not np.ndarray or placing.traffic_axes(facet, Dist(facet.mesh), shape):
-            self._gather(local, facet, whole := self._general.allocate(at, shape), "a result")
+            is_here = self._fabric.memory.gathers_here(export) and not is_scalar
+            whole = (self._allocate if is_here else self._general.allocate)(at, shape)
+            self._gather(local, facet, whole, "a result")
         return whole.item() if is_scalar else export(whole) if export else whole
 
 

@@ -44,7 +44,7 @@ class Kernel:
             for at, (each, value) in enumerate(zip(signature.parameters, args, strict=True))
         ]
         require_apart(signature, given)
-        words, _ = self._general.check(given)
+        words: list[Any] = self._general.check(given)[0]
         known = {each.name: value for each, value in zip(signature.parameters, given, strict=True)}
         shapes = (tuple(evaluate(size, known) for size in each.shape) for each in signature.results)
         results = [memory.empty(shape, each.dtype.dtype) for shape, each in zip(shapes, signature.results, strict=True)]
