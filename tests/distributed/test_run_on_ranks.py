@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from job_running import HERE, SCRIPTS, run, write
+from job_running import HERE, ROOT, SCRIPTS, run, write
 from safetensors.numpy import save_file
 
 import htp
@@ -117,3 +117,19 @@ def test_ctrl_c_leaves_no_process(tmp_path):
         while any(map(is_running, ranks)):
             assert time.monotonic() < deadline
             time.sleep(0.1)
+
+
+def test_stages_on_ranks_are_let_through(tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr("htp_distributed.running.starting.run", lambda count, *_: started.append(count) or 0)
+    monkeypatch.syspath_prepend(ROOT / "examples" / "distributed")
+    text = """
+        import htp_wsp as wsp
+        from pipeline_parallel import mlp
+        placed = wsp.schedule(mlp, wsp.map("write", "rank", at=2))
+    """
+    pipeline = (f"{write(tmp_path, text)}:placed", "--random", "M=3")
+    graph = (f"{ROOT}/examples/distributed/pipeline_parallel.py:loss", "--random=")
+    for words, fits, other in ((pipeline, 3, 2), (graph, 2, 3)):
+        assert here(*words, "--ranks", fits).exit_code == 0 and started.pop() == fits
+        assert here(*words, "--ranks", other).exception.code == "dist.mesh-size"

@@ -33,7 +33,7 @@ def reason(cause: BaseException) -> str:
     return re.sub(r"^\[[^\]]*\]\s*", "", str(cause).strip()).split("\n")[0].split(". This is")[0]
 
 
-class _Addresses(c10d.Store):  # type: ignore[misc]
+class _Addresses(c10d.Store):
     """The store in which a context's members find each other. gloo keeps it, so it must not be the user's own."""
 
     def __init__(self, publish: Callable[[str, bytes], None], fetch: Callable[[str], bytes]) -> None:

@@ -98,6 +98,9 @@ class Starter(Reader):
         return jobs.Job(plain, arguments)
 
     def hand_over(self, package: htp.Package, job: jobs.Job, options: Sequence[str], simulate: bool) -> None:
+        for path in (each.removeprefix("--out=") for each in options if each.startswith("--out=")):
+            if path.endswith(stored.SUFFIXES):
+                raise htp.Error("cli.bad-output", f"`-o` writes .npy files, not {path}", hint="give it another name")
         if not simulate:
             package.build()
         words = [f"{name}={text}" for name, text in self._words.items()]
@@ -187,19 +190,17 @@ class OneRank(Reader):
 
     def whole(self, job: jobs.Job, outputs: dict[str, Array]) -> tuple[jobs.Job, dict[str, Array]]:
         assert isinstance(job, _RankJob)
-        arguments, outputs = (
-            {name: each.gather(root=0) if isinstance(each, Sharded) else each for name, each in side.items()}
-            for side in (job.given, outputs)
-        )
+        arguments, outputs = ({name: _on_first(each) for name, each in side.items()} for side in (job.given, outputs))
         return jobs.Job(job.signature, arguments) if self.speaks else job, outputs
 
     def write(self, arrays: Mapping[str, Array]) -> None:
         whole = {}
         for path, array in arrays.items():
-            if isinstance(array, Sharded) and (os.path.isfile(path) or not os.path.exists(path)):
+            is_device = os.path.exists(path) and not os.path.isfile(path)
+            if isinstance(array, Sharded) and not is_device:
                 files.save(path, array)
             else:
-                whole[path] = array.gather(root=0) if isinstance(array, Sharded) else array
+                whole[path] = _on_first(array)
         with self.together():
             npy.write_arrays(whole if self.speaks else {})
 
@@ -243,6 +244,10 @@ def _draw(array: Sharded, values: Values, is_kept: bool) -> None:
         drawn = np.asarray(values(slab.shape))
         if is_kept and (own := slab & box).size:
             array.local[own.within(box)] = drawn[own.within(slab)]
+
+
+def _on_first(value: Any) -> Any:
+    return value.gather(root=0) if isinstance(value, Sharded) else value
 
 
 def _phantom(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
