@@ -163,6 +163,14 @@ class Job:
             if own and (chain := hopeless(own, dict(self._stalls))):
                 raise htp.Error("dist.mismatch", f"{', but '.join(map(str, chain))}", hint=_SAME)
 
+    def explain(self, cause: BrokenLink) -> None:
+        """For a caller that polls by itself: raise the error that names the rank behind this."""
+
+        def broken() -> bool:
+            raise cause
+
+        self.wait(broken)
+
     def _outlasting(self, done: Done) -> Done:
         """When a link breaks, the wait goes on a little, since the rank that is gone may have said why."""
         broke = 0.0

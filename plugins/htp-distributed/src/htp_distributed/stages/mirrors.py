@@ -19,7 +19,7 @@ from htp_async.channels import states
 from htp_async.channels.ends import Station
 from htp_async.channels.failures import DEADLOCK
 from htp_async.channels.networks import ENDED, PHASE, STOP, place
-from htp_distributed.engines.base import Done
+from htp_distributed.engines.base import BrokenLink, Done
 from htp_distributed.jobs import Job
 
 _TAG = 20_000
@@ -101,7 +101,10 @@ class Mirror:
 
     def _run(self) -> None:
         try:
-            self._serve()
+            try:
+                self._serve()
+            except BrokenLink as cause:
+                self._job.explain(cause)
         except BaseException as error:
             self.failure = error
             self._station.stop()
