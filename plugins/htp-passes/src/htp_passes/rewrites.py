@@ -9,6 +9,7 @@ from htp_tile.dtypes import DType, i64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Operand, Value
 from htp_tile.portable.memory import OUT_OF_RANGE
+from htp_tile.portable.storage import field_of
 from htp_tile.symbolic import Index
 
 REWRITES = Handlers()
@@ -37,12 +38,18 @@ def _position_of_extreme(builder: Builder, x: Value, *, kind: str, axis: int) ->
 
 
 @REWRITES.add("op.load_panels")
-def _load_panels(builder: Builder, x: Value, start: Index, size: Index) -> Value:
-    like = builder.full(0, i64, (x.shape[1], size))
-    rows = _stretched(builder, builder.op("arange", 0, x.shape[1], 1), [0], like)
+def _load_panels(
+    builder: Builder, x: Value, start: Index, size: Index, *span: Index, bits: int = 0, dtype: Any = None
+) -> Value:
+    top, height = span or (0, x.shape[1])
+    like = builder.full(0, i64, (height, size))
+    rows = _stretched(builder, builder.op("arange", top, height, 1), [0], like)
     columns = _stretched(builder, builder.op("arange", start, size, 1), [1], like)
     panels, within = (builder.op(name, columns, x.shape[2]) for name in ("floordiv", "mod"))
-    return builder.op("gather", x, (panels, rows, within), True, 0)
+    if not bits:
+        return builder.op("gather", x, (panels, rows, within), True, 0)
+    words, fields = (builder.op(name, rows, 32 // bits) for name in ("floordiv", "mod"))
+    return field_of(builder, builder.op("gather", x, (panels, words, within), True, 0), fields, bits, dtype)
 
 
 @REWRITES.add("op.unpack_bits")

@@ -35,19 +35,19 @@ def is_multiplied_in_place(def_use: DefUse, op: Op) -> bool:
             isinstance(user, Op)
             and (
                 only_multiplied(user.result)
-                if _widens(user)
+                if widens(user)
                 else user.name == "op.matmul" and value not in (user.args[0], *user.args[2:])
             )
             for user in def_use.users[value.name]
         )
 
     source: Op | None = op
-    while source is not None and _widens(source):
+    while source is not None and widens(source):
         source = def_use.producer(source.args[0])
     return source is not None and source.name == "op.load_panels" and only_multiplied(source.result)
 
 
-def _widens(op: Op) -> bool:
+def widens(op: Op) -> bool:
     """Whether it is a cast that changes no value."""
     if op.name != "op.cast" or not is_tile(op.args[0]):
         return False

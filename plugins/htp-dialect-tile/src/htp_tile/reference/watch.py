@@ -196,9 +196,9 @@ def _whole(kind: str) -> Callable[..., Any]:
     return access
 
 
-def _panels(op: Op, x: Watched, start: int, size: int) -> Any:
+def _panels(op: Op, x: Watched, start: int, size: int, *rows: int, **attrs: Any) -> Any:
     x.root.touch(_READ, op.intrinsic.reference(x.ids, start, size).ravel(), op)
-    return op.intrinsic.reference(x.data, start, size)
+    return op.intrinsic.reference(x.data, start, size, *rows, **attrs)
 
 
 def _points(kind: str) -> Callable[..., Any]:

@@ -8,10 +8,11 @@ from typing import Any
 
 from htp_layout.memory.packings import OUT_OF_RANGE, Bits, Packing, Panels
 from htp_layout.memory.windows import Window
-from htp_tile.dtypes import i64, u8
+from htp_tile.dtypes import as_dtype, i64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand, Value, active_builder, canonical
+from htp_tile.portable.storage import field_of
 from htp_tile.symbolic import cdiv, product
 
 
@@ -75,9 +76,16 @@ class PackedView:
         if step != 1 or last not in self.window.axes or not self._keeps_extents():
             return None
         if isinstance(packing, Panels) and all(axis is None or axis >= last - 1 for axis in self.window.axes):
-            panels, _, width = self.storage.shape[-3:]
-            index = [*(first for first, _, _ in ranges[:-2]), (0, panels, 1), ranges[-2], (0, width, 1)]
-            return [last - 1, last], builder.op("load_panels", builder.op("slice", self.storage, index), start, size)
+            (panels, words, width), (top, height, apart) = self.storage.shape[-3:], ranges[-2]
+            if packing.bits and apart != 1:
+                return None
+            rows = (0, words, 1) if packing.bits else ranges[-2]
+            index = [*(first for first, _, _ in ranges[:-2]), (0, panels, 1), rows, (0, width, 1)]
+            args = builder.op("slice", self.storage, index), start, size
+            if not packing.bits:
+                return [last - 1, last], builder.op("load_panels", *args)
+            dtype = self.window.root.dtype
+            return [last - 1, last], builder.op("load_panels", *args, top, height, bits=packing.bits, dtype=dtype)
         if not isinstance(packing, Bits):
             return None
         first, skipped = start // packing.per_byte, start % packing.per_byte
@@ -101,7 +109,7 @@ class PackedView:
         return [along(axis) for axis in range(len(shape))]
 
     def _locate(self, index: Sequence[Operand], *others: Operand) -> tuple[list[Operand], _Ints]:
-        """The index in the storage, and the position along the root's last axis."""
+        """The index in the storage, and the position along the root's axis whose elements share words."""
         point = [_Ints(start) for start, _, _ in self.window.ranges]
         for given, axis in zip(index, self.window.axes, strict=True):
             if axis is not None:
@@ -110,16 +118,15 @@ class PackedView:
         located = [each.operand for each in self.packing.locate(point, self.window.root.shape)]
         if (shape := _shape(*index, *others)) and not _shape(*located):
             located[0] = self.builder.full(located[0], i64, shape)
-        return located, point[-1]
+        return located, point[self.packing.fields.axis if self.packing.fields else -1]
 
     def gather(self, index: Sequence[Operand], mask: Operand, fill: Operand) -> Value:
         builder, packing, dtype = self.builder, self.packing, self.window.root.dtype
         located, column = self._locate(index, mask, fill)
-        if not isinstance(packing, Bits):
+        if not (fields := packing.fields):
             return builder.op("gather", self.storage, located, mask, fill)
-        above = builder.cast((column % packing.per_byte * -packing.bits + (8 - packing.bits)).operand, u8)
-        on_top = builder.op("gather", self.storage, located, mask, 0) << above
-        value = builder.op("bitcast", on_top, dtype=dtype) >> 8 - packing.bits
+        words = builder.op("gather", self.storage, located, mask, 0)
+        value = field_of(builder, words, (column % fields.count).operand, fields.bits, dtype)
         return value if mask is True else builder.op("select", mask, value, fill)
 
     def store(self, value: Operand) -> None:
@@ -128,17 +135,18 @@ class PackedView:
     def scatter(self, index: Sequence[Operand], mask: Operand, value: Operand) -> None:
         builder, packing = self.builder, self.packing
         located, column = self._locate(index, mask, value)
-        if not isinstance(packing, Bits):
+        if not (fields := packing.fields):
             builder.do("scatter", self.storage, located, mask, value)
             return
         value = value if isinstance(value, Value) else builder.full(value, self.window.root.dtype)
-        self._check_range(value, mask, _shape(*located))
-        ones = (1 << packing.bits) - 1
-        fields, which = builder.op("bitcast", value, dtype=u8) & ones, (column % packing.per_byte).operand
-        for field in range(packing.per_byte):  # one at a time, so that neighbours in a byte don't undo each other
+        if fields.bits < value.dtype.bits:
+            self._check_range(value, mask, _shape(*located), *fields.limits(value.dtype))
+        own = builder.cast(builder.op("bitcast", value, dtype=as_dtype(f"u{value.dtype.bits}")), fields.word)
+        ones, which = (1 << fields.bits) - 1, (column % fields.count).operand
+        for field in range(fields.count):  # one at a time, so that neighbours in a word don't undo each other
             chosen = self._spread(builder.op("eq", which, field) & mask, _shape(*located))
-            others = builder.op("gather", self.storage, located, chosen, 0) & (0xFF ^ ones << field * packing.bits)
-            builder.do("scatter", self.storage, located, chosen, others | fields << field * packing.bits)
+            word, place = builder.op("gather", self.storage, located, chosen, 0), field * fields.bits
+            builder.do("scatter", self.storage, located, chosen, word ^ (((word >> place) ^ own) & ones) << place)
 
     def atomic(self, index: Sequence[Operand], mask: Operand, *values: Operand, **attrs: Any) -> Value:
         return self.builder.op("atomic", self.storage, self._locate(index, mask, *values)[0], mask, *values, **attrs)
@@ -146,8 +154,8 @@ class PackedView:
     def _spread(self, value: Value, shape: Shape) -> Value:
         return value if value.shape == shape else self.builder.op("broadcast", value, shape)
 
-    def _check_range(self, value: Value, mask: Operand, shape: Shape) -> None:
-        builder, (least, most) = self.builder, self.packing.limits(value.dtype)
+    def _check_range(self, value: Value, mask: Operand, shape: Shape, least: int, most: int) -> None:
+        builder = self.builder
         wrong = self._spread(((value < least) | (value > most)) & mask, shape)
         culprit = builder.op("select", wrong, builder.cast(value, i64), i64.limits[0])
         with builder.when(builder.op("gt", product(shape), 0)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import nullcontext
 from typing import Any
 
-from htp_layout.memory.packings import Bits
+from htp_layout.memory.packings import Packing
 from htp_layout.memory.windows import Memory, memory_on
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
@@ -41,9 +41,12 @@ class Copies(Rewriter):
 
     def _fill(self, destination: Value, source: Value, layout: Memory | None) -> None:
         builder, shape = self.builder, source.shape
-        count = len(shape) - isinstance(layout, Bits)  # elements that share a byte stay with one thread
-        axes = [builder.axis(0, size, None, "copy", spans=True) for size in shape[:count]]
-        index = [(symbol(axis.index), symbol(axis.size or ""), 1) for axis in axes] + [(0, n, 1) for n in shape[count:]]
+        fields = layout.fields if isinstance(layout, Packing) else None
+        whole = fields and len(shape) + fields.axis  # elements that share a word stay with one thread
+        axes = [builder.axis(0, size, None, "copy", spans=True) for at, size in enumerate(shape) if at != whole]
+        index: list[Any] = [(symbol(axis.index), symbol(axis.size or ""), 1) for axis in axes]
+        if whole is not None:
+            index.insert(whole, (0, shape[whole], 1))
         with builder.loop(axes, parallel=True) if axes else nullcontext():
             part = builder.op("load", builder.op("slice", source, index))
             builder.do("store", builder.op("slice", destination, index), part)

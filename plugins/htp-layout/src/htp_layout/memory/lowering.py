@@ -8,7 +8,7 @@ from typing import Any
 
 from htp_layout.memory.access import PackedView
 from htp_layout.memory.inference import unsupported
-from htp_layout.memory.packings import Bits, Packing
+from htp_layout.memory.packings import Fields, Packing
 from htp_layout.memory.strided import OVERLAP, Order, Strided
 from htp_layout.memory.windows import VIEWS, Memory, Window, memory_on
 from htp_tile.normal.builder import Names
@@ -96,8 +96,8 @@ class Lowering(Rewriter):
         if op.name in VIEWS:
             self._packed[op.result.name] = replace(view, window=view.window.after(op, args))
         elif op.name in _ACCESSES:
-            if op.intrinsic.effects.writes and isinstance(view.packing, Bits):
-                self._check_bit_write(op, view)
+            if op.intrinsic.effects.writes and view.packing.fields:
+                self._check_bit_write(op, view, view.packing.fields)
             made = getattr(view, op.intrinsic.name)(*args[1:], **op.attrs)
             if op.results:
                 self.replace(op.result, made)
@@ -112,14 +112,13 @@ class Lowering(Rewriter):
             what = "reshaped" if op.name in ("op.merge_axes", "op.split_axis") else what
             raise unsupported(f"`{root}` is packed as `{view.packing!r}`, so it can't be {what}", op, _PLAIN_COPY)
 
-    def _check_bit_write(self, op: Op, view: PackedView) -> None:
+    def _check_bit_write(self, op: Op, view: PackedView, fields: Fields) -> None:
         root = view.window.root
         if op.name == "op.atomic":
             raise unsupported(f"`{root}` is packed as `{view.packing!r}`, which has no atomics", op, _PLAIN_COPY)
-        start, size, step = view.window.ranges[-1]
-        is_whole_rows = (
-            op.name == "op.store" and (start, step) == (0, 1) and self.builder.facts.eq(size, root.shape[-1])
-        )
-        if self._parallel_depth > self._made_at.get(root.name, 0) and not is_whole_rows:
+        start, size, step = view.window.ranges[fields.axis]
+        is_whole = (start, step) == (0, 1) and self.builder.facts.eq(size, root.shape[fields.axis])
+        if self._parallel_depth > self._made_at.get(root.name, 0) and not (op.name == "op.store" and is_whole):
             message = f"`{root}` is packed as `{view.packing!r}`, so parallel iterations could write to the same byte"
-            raise unsupported(message, op, f"store whole rows, as in `{root}[m, :] = ...`, or use a sequential loop")
+            way = f"rows, as in `{root}[m, :] = ...`" if fields.axis == -1 else f"columns, as in `{root}[:, n] = ...`"
+            raise unsupported(message, op, f"store whole {way}, or use a sequential loop")

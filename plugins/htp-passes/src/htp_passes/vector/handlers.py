@@ -10,7 +10,7 @@ from htp_passes.vector import LOWERING, atomics, matmul, reductions, scans, sort
 from htp_passes.vector.combining import combiner
 from htp_passes.vector.lanes import Point, Step
 from htp_passes.vector.lowering import Lowering
-from htp_passes.vector.panels import Panelled, multiply_panels
+from htp_passes.vector.panels import Panelled, WordPanelled, multiply_panels
 from htp_passes.vector.tiles import Counting, Deferred, Gathered, Stored, Tile, Uniform
 from htp_passes.vector.unpacking import unpack_bits
 from htp_passes.vector.variables import declare
@@ -149,7 +149,11 @@ def _with_strides(lowering: Lowering, op: Op, x: Value, *, strides: Known) -> Vi
 
 
 @HANDLERS.add("op.load_panels")
-def _load_panels(lowering: Lowering, op: Op, x: Value, start: Index, size: Index) -> Tile:
+def _load_panels(
+    lowering: Lowering, op: Op, x: Value, start: Index, size: Index, *rows: Any, bits: int = 0, dtype: Any = None
+) -> Tile:
+    if bits:
+        return WordPanelled(lowering.nests, lowering.views[x.name], start, size, dtype, (rows[0], rows[1]), bits, dtype)
     return Panelled(lowering.nests, lowering.views[x.name], start, size, x.dtype)
 
 

@@ -16,6 +16,7 @@ from htp_passes.vector import LOWERING
 from htp_passes.vector.elementwise import elementwise
 from htp_passes.vector.lanes import Step
 from htp_passes.vector.nests import Module, Nests
+from htp_passes.vector.scaled import ScaledLoop
 from htp_passes.vector.tiles import Deferred, Stored, Tile, Uniform
 from htp_passes.vector.transposes import copy_crosswise, crosswise_axis
 from htp_passes.vector.views import View
@@ -26,7 +27,7 @@ from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Block, Function, Loop, Op, walk, walk_ops
 from htp_tile.normal.types import TensorType
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Operand, Value, canonical, is_literal
+from htp_tile.normal.values import Operand, Value, canonical, is_literal, names_in
 from htp_tile.portable.elementwise import operand_dtypes
 from htp_tile.portable.shaping import literal
 from htp_tile.symbolic import Index, cdiv, product, round_up
@@ -118,8 +119,8 @@ class Lowering(Rewriter):
         bulk = 0 if roots & self._read else product(shape) * old.dtype.itemsize
         return View(pointer, shape, tuple(strides), roots, likely_unit=likely_unit, bulk=bulk)
 
-    def block(self, block: Block) -> None:
-        self._scopes.append(scope := _Scope(last_uses(block)))
+    def block(self, block: Block, wanted: Sequence[str] = ()) -> None:
+        self._scopes.append(scope := _Scope(last_uses(block) | dict.fromkeys(wanted, len(block))))
         for scope.position, statement in enumerate(block):
             self.builder.where = statement.where
             if not isinstance(statement, Op):
@@ -128,6 +129,8 @@ class Lowering(Rewriter):
         self._scopes.pop()
 
     def loop(self, loop: Loop, axes: Sequence[Axis]) -> None:
+        if (scaled := ScaledLoop.of(loop, self.plan.def_use)) and scaled.lower(self):
+            return
         builder, outer_turns = self.builder, self._turns
         if loop.parallel:
             builder.do("vec.expect_work", self._work_to_share(loop, axes))
@@ -139,6 +142,13 @@ class Lowering(Rewriter):
             self.block(loop.body)
             opened.until = self.mapped(loop.until)
         self._turns = outer_turns
+
+    def loop_without(self, loop: Loop, left_out: set[Op], wanted: Sequence[Operand], last: Callable[[], None]) -> None:
+        """A sequential loop without some of its statements. Each turn ends in `last`, which needs the `wanted` values."""
+        axis, body = loop.axes[0], tuple(each for each in loop.body if each not in left_out)
+        with self.builder.loop([self._mapped_axis(axis)], like=loop):
+            self.block(body, names_in(tuple(wanted)))
+            last()
 
     def _work_to_share(self, loop: Loop, axes: Sequence[Axis]) -> Index:
         """Only one loop at a time has the threads. A few long iterations leave them to the parallel loops inside."""

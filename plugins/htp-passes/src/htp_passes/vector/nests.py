@@ -12,7 +12,7 @@ from htp_passes.machine import Simd
 from htp_passes.vector.lanes import Point, Ramp, Row, Step
 from htp_passes.vector.tiles import Deferred, Mapped, Rounded, Stored, Tile, Uniform
 from htp_passes.vector.views import View, inner_axis, row_major
-from htp_tile.dtypes import DType, integer
+from htp_tile.dtypes import DType, i64, integer
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Function, Loop
 from htp_tile.normal.types import INDEX, PointerType, Shape
@@ -94,6 +94,10 @@ class Nests:
         """All of these bools. It is a literal if the literals among them settle it."""
         unsettled = [each for each in conditions if not isinstance(each, bool)]
         return False not in conditions and (reduce(operator.and_, unsettled) if unsettled else True)
+
+    def named(self, index: Index, name: str) -> Index:
+        """An index that is worked out once, here."""
+        return self.builder.full(index, i64, named=name).index
 
     def at_most(self, a: Index, b: Index) -> Operand:
         facts = self.builder.facts

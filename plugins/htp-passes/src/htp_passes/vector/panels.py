@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from htp_passes.machine import Blocking
-from htp_passes.vector.lanes import Ramp
+from htp_passes.vector.lanes import Lanes, Point, Ramp, Step, affine
 from htp_passes.vector.matmul import multiply, packed_product
 from htp_passes.vector.nests import Nests, Widths
 from htp_passes.vector.packing import LINE, UNROLL, Format, is_crosswise, pack_rows
 from htp_passes.vector.register_tiles import Sums, add_product, deliver
-from htp_passes.vector.tiles import Deferred, Stored, Uniform, converted
+from htp_passes.vector.tiles import Computed, Deferred, Stored, Tile, Uniform, converted
 from htp_passes.vector.views import View, in_registers
-from htp_tile.dtypes import DType, bool_, i64
+from htp_passes.vector.words import WordFormat, multiply_words
+from htp_tile.dtypes import DType, bool_, f32, i32, i64, u32
 from htp_tile.normal.types import INDEX, PointerType, TileType
 from htp_tile.normal.values import Operand, Value
+from htp_tile.portable.storage import field_of
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
 
 _DEPTH = 512  # a longer sum goes in blocks, to stay accurate
@@ -33,13 +35,16 @@ class Panelled(Deferred):
     def converted(self, dtype: DType) -> Panelled:
         return Panelled(self._nests, self.panels, self.start, self.shape[1], dtype)
 
+    def _panel(self, panel: Index, first: Index, count: Index) -> Tile:
+        return Stored(self.panels.sliced([panel, (0, self.shape[0], 1), (first, count, 1)]))
+
     def _copy(self, destination: View) -> None:
         nests, width, stop = self._nests, self.panels.shape[2], self.start + self.shape[1]
         assert isinstance(width, int)
         with nests.builder.range(self.start // width, cdiv(stop, width), named="panel") as panel:
             first = nests.builder.full(maximum(panel * width, self.start), i64, named="first").index
             count = nests.builder.full(minimum(panel * width + width, stop) - first, i64, named="count").index
-            source = Stored(self.panels.sliced([panel, (0, self.shape[0], 1), (first - panel * width, count, 1)]))
+            source = self._panel(panel, first - panel * width, count)
             part = destination.narrowed(1, (first - self.start, count, 1))
             tile = converted(source, in_registers(destination.dtype))
             lanes = min(nests.machine.lanes * 2, width & -width)  # so that a whole panel has only fast steps
@@ -47,8 +52,90 @@ class Panelled(Deferred):
             nests.sweep(part.shape, widths, lambda step, point: step.write(part, point, tile.at(step, point)))
 
 
+class WordPanelled(Panelled):
+    """The same, of a range of `rows`, where each word of the panels holds fields of `bits` bits down a column."""
+
+    def __init__(
+        self,
+        nests: Nests,
+        panels: View,
+        start: Index,
+        size: Index,
+        dtype: DType,
+        rows: tuple[Index, Index],
+        bits: int,
+        stored_as: DType,
+    ) -> None:
+        super().__init__(nests, panels, start, size, dtype)
+        self.rows, self.bits, self.stored_as, self.shape = rows, bits, stored_as, (rows[1], size)
+
+    def converted(self, dtype: DType) -> Panelled:
+        size = self.shape[1]
+        return WordPanelled(self._nests, self.panels, self.start, size, dtype, self.rows, self.bits, self.stored_as)
+
+    def _panel(self, panel: Index, first: Index, count: Index) -> Tile:
+        def field(step: Step, point: Point) -> Lanes:
+            row = affine(point[0], 1, self.rows[0])
+            word, number = (step.apply(name, [row, 32 // self.bits]) for name in ("op.floordiv", "op.mod"))
+            words = step.read(self.panels, (panel, word, affine(point[1], 1, first)))
+            value = field_of(step.builder, step.vector(words, i32), number, self.bits, self.stored_as)
+            return step.convert(value, in_registers(self.stored_as))
+
+        return Computed(field, self.stored_as, (self.shape[0], count))
+
+    @staticmethod
+    def is_dense(nests: Nests, panels: View) -> bool:
+        width = panels.shape[-1]
+        return panels.strides[-2:] == (width, 1) and width % nests.machine.lanes == 0
+
+    def aligned(self) -> tuple[View, Index]:
+        """Panels whose first word begins with the first row, and the first column in them.
+
+        Zeros in the left matrix cancel the fields past the last row, but not those that may be infinite.
+        """
+        nests, builder, (top, height), fields = self._nests, self._nests.builder, self.rows, 32 // self.bits
+        odd = top % fields + (height % fields if self.stored_as.is_float else 0)
+        width, words = self.panels.shape[2], cdiv(height, fields)
+        panels = self.panels.narrowed(1, (top // fields, words, 1))
+        if odd == 0:
+            return panels, self.start
+        assert isinstance(width, int)
+        first, count = self.start // width, cdiv(self.start % width + self.shape[1], width)
+        address, pitch = (
+            builder.op("variable", (), dtype=i32, tensor=True),
+            builder.variable(panels.strides[0], "pitch"),
+        )
+        builder.set(
+            address, builder.op("vec.as_tensor", builder.op("vec.advance", panels.pointer, panels.at((first, 0, 0))))
+        )
+        with builder.when(builder.op("ne", odd, 0)):
+            copy, skipped = nests.scratch(i32, (count, words, width), padded=False), top % fields
+            with nests.points((count, words)) as (panel, word):
+                kept = minimum(height - word * fields, fields)
+                low, high = (
+                    builder.op("vec.read", panels.pointer, panels.at((first + panel, word + at, 0)), lanes=width)
+                    for at in (0, (skipped + kept - 1) // fields)
+                )
+                unsigned = builder.op("bitcast", low, dtype=u32)
+                low = builder.op("bitcast", unsigned >> builder.cast(skipped * self.bits, u32), dtype=i32)
+                joined = low | high << builder.cast(32 - skipped * self.bits, i32)
+                mask = builder.cast(builder.op("shl", 1, kept * self.bits) - 1, i32)
+                builder.do("vec.write", copy.pointer, copy.at((panel, word, 0)), joined & mask)
+            builder.set(address, builder.op("vec.as_tensor", copy.pointer))
+            builder.set(pitch, copy.strides[0])
+        strides = (builder.get(pitch).index, width, 1)
+        return View(
+            builder.op("vec.base", builder.get(address)), panels.shape, strides, panels.roots
+        ), self.start % width
+
+
 def multiply_panels(nests: Nests, c: View, a: View, b: Panelled, accumulates: bool) -> None:
     """`c = a @ b`, or `c += a @ b`."""
+    if isinstance(b, WordPanelled):
+        if c.dtype in (f32, i32) and b.is_dense(nests, b.panels):
+            form = WordFormat.choose(nests.machine, a.dtype, b.stored_as, b.bits, c.dtype, None)
+            return multiply_words(nests, form, c, a, *b.aligned(), accumulates)
+        return multiply(nests, c, a, nests.stored(b), accumulates)
     builder, panels, machine = nests.builder, b.panels, nests.machine
     (m, n), k, width = c.shape, a.shape[1], panels.shape[2]
     assert isinstance(width, int)
@@ -94,8 +181,7 @@ def _panel_product(form: Format, left: DType, right: DType, width: int, nests: N
     pointer, pitch = builder.parameter("b", PointerType(right)), builder.parameter("b_panel_step", INDEX).index
     accumulates = builder.parameter("accumulates", TileType(bool_))
 
-    def named(index: Index, name: str) -> Index:
-        return builder.full(index, i64, named=name).index
+    named = nests.named
 
     def vectors(column: Index, layer: Index) -> list[Value]:
         """Where each vector of a register tile starts. Those past the matrix repeat its last one."""

@@ -128,6 +128,17 @@ class Counting(Tile):
         return affine(point[0], self._step, self._start)
 
 
+class Computed(Tile):
+    """`function(step, point)`."""
+
+    def __init__(self, function: Callable[[Step, Point], Lanes], dtype: DType, shape: Shape) -> None:
+        super().__init__(dtype, shape)
+        self._function = function
+
+    def compute(self, step: Step, point: Point) -> Lanes:
+        return self._function(step, point)
+
+
 class Reindexed(Tile):
     def __init__(self, source: Tile, shape: Shape, to_source: Callable[[Point], Point]) -> None:
         super().__init__(source.dtype, shape, [source])
