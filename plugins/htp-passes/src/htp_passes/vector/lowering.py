@@ -144,7 +144,7 @@ class Lowering(Rewriter):
         self._turns = outer_turns
 
     def loop_without(self, loop: Loop, left_out: set[Op], wanted: Sequence[Operand], last: Callable[[], None]) -> None:
-        """A sequential loop without some of its statements. Each turn ends in `last`, which needs the `wanted` values."""
+        """A sequential loop without some of its statements. Each turn ends in `last`, which uses `wanted`."""
         axis, body = loop.axes[0], tuple(each for each in loop.body if each not in left_out)
         with self.builder.loop([self._mapped_axis(axis)], like=loop):
             self.block(body, names_in(tuple(wanted)))

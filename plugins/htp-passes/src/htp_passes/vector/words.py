@@ -29,7 +29,7 @@ _UNROLL = 4
 class WordFormat:
     """The right matrix has `bits` bits of `right` in each field, and the instruction multiplies `element`s.
 
-    The products of a `group` of rows are summed in `total`; with `is_scaled`, those sums are then scaled and added in f32.
+    The products of a `group` of rows are summed in `total`; if `is_scaled`, those sums are scaled and added in f32.
     """
 
     left: DType
@@ -195,7 +195,7 @@ def _pack(nests: Nests, form: WordFormat, packed: View, matrix: View) -> View | 
 
 @dataclass(frozen=True)
 class _Strip:
-    """A register tile's width of the right matrix, `words` deep, with a pointer for each vector, and the next strip's."""
+    """A register tile's width of the right matrix, `words` deep: a pointer for each vector, and for the next's."""
 
     nests: Nests
     form: WordFormat
