@@ -119,6 +119,16 @@ def test_a_store_that_may_reach_more_than_a_core_holds():
     agree(append, rand(301, 65), rand(3, 65), np.int32([300, 0, -7]), simulate=True, M=301, N=65, K=3)
 
 
+@pytest.mark.parametrize("count", [-1, 2, 9])
+def test_a_loop_whose_count_is_capped_reads_more_than_a_core_holds(count):
+    @tl.kernel
+    def look_up(table: Matrix, rows: tl.Tensor[tl.i32, 5], y: tl.Tensor[tl.f32, 4, N]):
+        for i in range(min(rows[4], 4)):
+            y[i, :] = table[rows[i], :]
+
+    agree(look_up, rand(301, 65), np.int32([300, 0, -7, 150, count]), rand(4, 65), M=301, N=65)
+
+
 @tl.kernel
 def swapped(x: Matrix, y: Matrix):
     first, second = x[:, :], y[:, :]

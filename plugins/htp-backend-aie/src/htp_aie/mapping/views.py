@@ -96,6 +96,8 @@ class Survey:
         if isinstance(statement, Op):
             if statement.name == "op.slice":
                 self._note_slice(statement)
+            if statement.name in ("op.cast", "op.minimum") and (cap := self._cap(statement.result)) is not None:
+                self.bounds.limits[symbolic.symbol(statement.result.name)] = cap
             if is_arithmetic(statement) and self.is_static(statement.args):
                 self.static.add(statement.result.name)
             return
@@ -121,6 +123,18 @@ class Survey:
         for item, extent in zip(items, op.args[0].shape, strict=True):
             if isinstance(item, tuple) and item[1] != extent and self.most(item[1]) is None:
                 self.bounds.limits.setdefault(item[1], extent)
+
+    def _cap(self, x: Value) -> int | None:
+        """The constant of a `min` with data, which a cast that loses no value keeps."""
+        made = self.def_use.producer(x)
+        if made is None or x.shape or not x.dtype.is_integer:
+            return None
+        if made.name == "op.minimum":
+            return next((each for each in made.args if isinstance(each, int)), None)
+        source = made.args[0] if made.name == "op.cast" else None
+        if not isinstance(source, Value) or not source.dtype.is_integer or source.dtype.limits[0] < x.dtype.limits[0]:
+            return None
+        return self._cap(source)
 
     def is_static(self, argument: Any) -> bool:
         return self.static.issuperset(names_in(argument))
