@@ -119,7 +119,7 @@ def rotary(
 ):
     """Turns the queries and the key of each group by their position, and puts the key and the value in the cache."""
     for b, h in tl.each(B, KV):
-        for i in range(blocks[b, 1]):
+        for i in range(min(blocks[b, 1], BLOCK)):
             t, position = blocks[b, 0] + i, blocks[b, 2] + i
             page, slot = tables[blocks[b, 3], position // PAGE], position % PAGE
             turned = rotated(qkv[t, h, : G + 1, :], turns[position, 0, :], turns[position, 1, :])
