@@ -117,6 +117,12 @@ def results_stay_sharded():
     with pytest.raises(htp.Error, match="relayout") as caught:
         scaled(dist.shard(x, columns), y)
     assert caught.value.code == "call.layout-mismatch"
+    zero, half = (dist.shard(np.full((1, 1), each), rows) for each in (0.0, 2.5))
+    assert (bool(zero), bool(half), int(half), float(half), half.item()) == (False, True, 2, 2.5, 2.5)
+    with pytest.raises(htp.Error, match="not one number"):
+        bool(more)
+    with pytest.raises(htp.Error, match=r"array\.relayout"):
+        dist.shard(more, columns)
     whole = x.copy()
     assert type(scaled(whole, whole)[0]) is np.ndarray
     close(whole, 3 * x)
@@ -157,6 +163,7 @@ def disagreements_raise_everywhere_and_the_job_goes_on():
         (lambda: scaled(rand(4 + last, 3), rand(4 + last, 3) + 1), f"the dim M: .*rank {SIZE - 1} has 5"),
         (lambda: scaled(x, x + 1, 2.0 + last), f"`by`: .*rank {SIZE - 1} has 3.0"),
         (lambda: scaled(x + last, x + 1), f"`x`: .*rank {SIZE - 1} has a whole array with the checksum"),
+        (lambda: scaled(x + last, x + 1), "seeding the generator"),
         (lambda: (other if last else scaled)(x, x + 1), f"the package: .*rank {SIZE - 1} has scaled for cpu"),
         (lambda: scaled(x, rand(4 + last, 3) + 1), f"(?s)must have length.*rank {SIZE - 1}|rank {SIZE - 1}.*must have"),
         (lambda: np.asarray(dist.shard(x, rows)) if last else scaled(x, x + 1), f"rank {SIZE - 1} has `gather`"),

@@ -1,5 +1,7 @@
 """However a rank fails, the job ends, and says which rank it was. The others would otherwise wait for ever."""
 
+import re
+
 import pytest
 from job_running import mpiexec, write
 
@@ -40,6 +42,7 @@ CASES = {
     "exits after starting MPI itself": (2, "from mpi4py import MPI", "is_last and sys.exit(3)", ["rank 1 ended"]),
     "never comes": (2, 'os.environ["PMI_RANK"] == "1" and os._exit(0)', "", ["rank 1 ended before its first call"]),
     "is killed": (4, "", f"call(); is_last and {KILL}", ["rank 3 of 4 (process", "was killed"]),
+    "vanishes with status 0": (2, "", "call(); is_last and os._exit(0)", ["rank 1 of 2 (process"]),
     "fails in a kernel": (4, "", "call(1)", ["planted", "rank 3 of 4"]),
     "fails, catches it and goes on": (2, "", CAUGHT, ["rank 1 failed", "planted"]),
     "has other shapes": (4, "", "call(n=8 + 4 * is_last)", ["the dim N: ranks 0, 1, 2 have 8; rank 3 has 12"]),
@@ -53,7 +56,46 @@ def test_a_rank_that(case, tmp_path):
     ranks, first, last, words = CASES[case]
     ended = mpiexec(ranks, write(tmp_path, SCRIPT.format(first=first, last=last)), timeout=90)
     assert ended.status != 0 and all(each in ended.err for each in words), str(ended)
-    assert ("killed" in ended.err) == (case == "is killed"), str(ended)
+    assert ("killed" in ended.err) == (case in ("is killed", "vanishes with status 0")), str(ended)
+
+
+def test_a_rank_that_dies_before_its_helper_is_up_is_the_one_named(tmp_path):
+    script = """
+    import os
+    import htp_layout as lay
+    os.write(1, b"%d " % os.getpid())
+    lay.Mesh(tp=2)
+    os._exit(3)
+    """
+    ended = mpiexec(2, write(tmp_path, script))
+    named = set(re.findall(r"\(process (\d+) on", ended.err))
+    assert named and named <= set(ended.out.split()[:2]), str(ended)
+
+
+def test_a_long_wait_says_for_whom(tmp_path):
+    """Rank 1 is in a call that is not HTP's, until rank 0 has spoken."""
+    script = """
+    import sys
+    from unittest.mock import Mock
+    import numpy as np
+    from mpi4py import MPI
+    import htp_distributed as dist, htp_layout as lay
+    from htp_distributed import jobs
+
+    def write(text):
+        if sys.__stderr__.write(text) > 1:
+            MPI.COMM_WORLD.Barrier()
+
+    x = dist.shard(np.ones(4), lay.Dist(lay.Mesh(tp=2), lay.Shard("tp")))
+    if dist.rank() == 0:
+        jobs._REMARK_SECONDS, sys.stderr = 0, Mock(write=write)
+    else:
+        MPI.COMM_WORLD.Barrier()
+    x.gather()
+    sys.stderr = sys.__stderr__
+    """
+    ended = mpiexec(2, write(tmp_path, script), timeout=90)
+    assert ended.status == 0 and re.search("rank 0 waits at `gather`.* rank 1 has not come", ended.err), str(ended)
 
 
 def test_a_ranks_own_children_are_no_ranks(tmp_path):

@@ -141,6 +141,8 @@ def dtensors():
         product(spread(a, named, Shard(1), Replicate()), b)
     with pytest.raises(htp.Error, match=r"dist\.mesh-size"):
         doubled(spread(numbers(4), named, Shard(0), Replicate()))
+    with pytest.raises(htp.Error, match="already spread"):
+        dist.shard(spread(numbers(4), named["tp"], Shard(0)), lay.Dist(lay.Mesh(tp=4), lay.Shard("tp")))
     with pytest.raises(htp.Error, match="one `DeviceMesh`"):
         product(spread(a, named, Shard(0), Shard(1)), spread(b, turned, Shard(0), Replicate()))
     with pytest.raises(htp.Error, match=r"call\.requires-grad"):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+import sys
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -80,6 +82,22 @@ class Sharded:
             raise ValueError("gathering a sharded array makes a copy")
         return np.asarray(self.gather(), dtype)
 
+    def item(self) -> Any:
+        """The only element, as of a loss. It is gathered, unless it is replicated."""
+        if math.prod(self.shape) != 1:
+            message = f"a sharded array of the shape {self.shape} is not one number"
+            raise htp.Error("dist.bad-usage", message, hint="take `x.to_local()`, or `np.asarray(x)` on every rank")
+        return np.asarray(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
     def __repr__(self) -> str:
         return f"Sharded({self.dtype}{list(self.shape)}, {self.facet!r}, local shape {self.local.shape})"
 
@@ -111,6 +129,21 @@ def fabric_of(value: Any, job: Job | None) -> Fabric | None:
     return next(filter(None, (each.for_array(job, value) for each in kinds)), None)
 
 
+def dtensors_among(values: Iterable[Any]) -> list[Any]:
+    module = sys.modules.get("torch.distributed.tensor")
+    return [each for each in values if isinstance(each, module.DTensor)] if module else []
+
+
+def _require_plain(value: Any, name: str) -> None:
+    if isinstance(value, Sharded):
+        hint = f"`{name}.relayout(facet)` spreads it in another way, and `{name}.to_local()` is its shard"
+    elif dtensors_among([value]):
+        hint = f"calls take a DTensor as it is; or write `dist.from_local({name}.to_local(), facet, {name}.shape)`"
+    else:
+        return
+    raise htp.Error("dist.bad-usage", f"`{name}` is already spread over ranks", hint=hint)
+
+
 def _numbers(value: Any, name: str, fabric: Fabric | None = None) -> Array:
     array, _ = (fabric.memory if fabric else Memory()).view(value, name)
     if element_type(array) is None:
@@ -121,6 +154,7 @@ def _numbers(value: Any, name: str, fabric: Fabric | None = None) -> Array:
 
 def shard(array: Any, facet: Dist) -> Sharded:
     """A copy of this rank's part of an array that every rank has. No other part is read, and nothing is sent."""
+    _require_plain(array, "array")
     fabric = fabric_of(array, job := world.current())
     whole = _numbers(array, "array", fabric)
     box = own_box(facet, whole.shape, job)
@@ -136,6 +170,7 @@ def shard(array: Any, facet: Dist) -> Sharded:
 
 def from_local(local: Any, facet: Dist, shape: Sequence[int]) -> Sharded:
     """The array of this whole shape of which `local`, which is not copied, is this rank's shard. Nothing is sent."""
+    _require_plain(local, "local")
     fabric = fabric_of(local, job := world.current())
     array, shape = _numbers(local, "local", fabric), checked_sizes(shape, least=0)
     if array.shape != (wanted := own_box(facet, shape, job).shape):

@@ -11,9 +11,9 @@ import numpy as np
 
 import htp
 from htp_distributed import dtensors, placing, world
-from htp_distributed.arrays import Sharded, fabric_of, own_box
+from htp_distributed.arrays import Sharded, dtensors_among, fabric_of, own_box
 from htp_distributed.engines.base import Fabric, Fabrics
-from htp_distributed.jobs import Job
+from htp_distributed.jobs import WHOLE_ARRAY, Job
 from htp_distributed.ranks import Rank
 from htp_layout.distribution.placements import Dist
 from htp_layout.distribution.program import MeshProgram
@@ -32,7 +32,7 @@ def on_ranks(program: MeshProgram, alone: Callable[..., Any], simulate: bool) ->
     entries: dict[Job, Callable[..., Any]] = {}
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if dtensors.among((*args, *kwargs.values())):
+        if dtensors_among((*args, *kwargs.values())):
             return dtensors.call_with(call, program.signature, _facets(program), args, kwargs)
         sharded = [each for each in (*args, *kwargs.values()) if isinstance(each, Sharded)]
         job = sharded[0].job if sharded else world.current() if program.mesh.size > 1 else None
@@ -184,7 +184,7 @@ class _Entry:
             elif isinstance(value, Sharded):
                 term = "a sharded array"
             else:
-                term = "a whole array" if each.written else f"a whole array{_sampled(value)}"
+                term = WHOLE_ARRAY if each.written else WHOLE_ARRAY + _sampled(value)
             terms[f"`{each.name}`"] = term
         return terms
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 import htp
 from htp_distributed import placing, world
-from htp_distributed.arrays import Sharded, checking, fabric_of, own_box
+from htp_distributed.arrays import Sharded, checking, dtensors_among, fabric_of, own_box
 from htp_distributed.engines.pytorch import TorchLauncher
 from htp_distributed.jobs import Job
 from htp_layout.distribution.placements import Dist, Mesh, Partial
@@ -21,23 +21,18 @@ from htp_tile.calling.devices import Remote
 from htp_tile.signature import Parameter, Signature
 
 
-def among(values: Iterable[Any]) -> list[Any]:
-    module = sys.modules.get("torch.distributed.tensor")
-    return [each for each in values if isinstance(each, module.DTensor)] if module else []
-
-
 def call_with(
     call: Callable[..., Any], signature: Signature, facets: Sequence[Dist], args: Any, kwargs: dict[str, Any]
 ) -> Any:
     """`call` takes and gives `Sharded` arrays. `facets` are those of the tensor parameters, and then of the results."""
-    first = among((*args, *kwargs.values()))[0]
+    first = dtensors_among((*args, *kwargs.values()))[0]
     arrange = Arrangement(signature.name, signature.parameters, signature.constants, signature.where).arrange
     try:
         place = _Place(first.device_mesh, facets[0].mesh)
         with checking(place.job, f"a call of `{signature.name}`"):
             given = dict(zip((each.name for each in signature.parameters), arrange(args, kwargs), strict=True))
             for each, facet in zip((x for x in signature.parameters if x.is_tensor), facets, strict=False):
-                if among([given[each.name]]):
+                if dtensors_among([given[each.name]]):
                     given[each.name] = place.sharded(given[each.name], each, facet)
     except htp.Error as error:
         error.where = error.where or signature.where

@@ -77,7 +77,7 @@ def _start_sentinel(rank: int, size: int) -> None:
     # The launcher kills every rank once this socket closes, so the sentinel holds it until it has spoken.
     link = os.environ.get("PMI_FD", "")
     kept = [int(link)] if link.isdigit() and os.path.exists(f"/dev/fd/{link}") else []
-    command = [sys.executable, "-I", "-S", sentinel.__file__, str(rank), str(size)]
+    command = [sys.executable, "-I", "-S", sentinel.__file__, str(rank), str(size), str(os.getpid())]
     reader, writer = os.pipe()
     try:
         process = subprocess.Popen(command, stdin=reader, stdout=subprocess.DEVNULL, pass_fds=kept)

@@ -20,13 +20,18 @@ import numpy as np
 import htp
 from htp_distributed import ending
 from htp_distributed.engines.base import BrokenLink, Done, Engine, Fabric, Group, Partition, Ranks
-from htp_distributed.stalls import Stall, hopeless
+from htp_distributed.stalls import Stall, absent, hopeless
 
 _SLOT_BYTES = 512
 _SPIN_SECONDS, _LONGEST_NAP, _LISTEN_SECONDS, _STALL_SECONDS = 0.002, 0.001, 0.05, 0.5
 _INQUEST_SECONDS = 2  # for the notice that says why a link broke
+_REMARK_SECONDS = 30  # a rank that is slow can't be told from one that is stuck in a call that is not ours
 _MOST_NOTICE_LETTERS = 1500  # short messages are sent at once, without waiting for the receiver
 _SAME = "have every rank make the same calls in the same order, with the same sizes and scalars"
+_SAME_DATA = (
+    "give every rank the same values, as by seeding the generator; `dist.from_local` takes each rank's own part"
+)
+WHOLE_ARRAY = "a whole array"
 
 
 @dataclass(frozen=True)
@@ -147,7 +152,7 @@ class Job:
     def wait(self, done: Done, stall: Callable[[], Stall] | None = None, eager: bool = False) -> None:
         """Poll, or raise if a rank fails. An `eager` wait never sleeps, for a library may work only when asked."""
         began = listened = time.monotonic()
-        own, done = None, self._outlasting(done)
+        own, done, has_remarked = None, self._outlasting(done), False
         while not done():
             waited = (now := time.monotonic()) - began
             if eager or waited < _SPIN_SECONDS:
@@ -162,6 +167,16 @@ class Job:
                 self._notify({"stall": asdict(own := stall())})
             if own and (chain := hopeless(own, dict(self._stalls))):
                 raise htp.Error("dist.mismatch", f"{', but '.join(map(str, chain))}", hint=_SAME)
+            if own and waited > _REMARK_SECONDS and not has_remarked:
+                has_remarked = True
+                self._remark(own, waited)
+
+    def _remark(self, own: Stall, waited: float) -> None:
+        """The first of the ranks that wait says for whom."""
+        late = absent(own, dict(self._stalls))
+        if late and self.rank == min(set(own.members) - set(late)):
+            remark = f"htp: {own}, and after {waited:.0f} s {_listed(late)} not come. Every rank must make this call"
+            print(remark, file=sys.stderr, flush=True)
 
     def explain(self, cause: BrokenLink) -> None:
         """For a caller that polls by itself: raise the error that names the rank behind this."""
@@ -230,7 +245,8 @@ def require_same(name: str, values: Mapping[int, Any], where: htp.Location | Non
         holders.setdefault(str(value), []).append(rank)
     if len(holders) > 1:
         sides = "; ".join(f"{_listed(ranks)} {value}" for value, ranks in holders.items())
-        raise htp.Error("dist.mismatch", f"the ranks disagree on {name}: {sides}", where=where, hint=_SAME)
+        hint = _SAME_DATA if all(each.startswith(WHOLE_ARRAY) for each in holders) else _SAME
+        raise htp.Error("dist.mismatch", f"the ranks disagree on {name}: {sides}", where=where, hint=hint)
 
 
 def _listed(ranks: Sequence[int]) -> str:

@@ -47,9 +47,9 @@ def _absent(own: int, size: int) -> str | None:
     return None
 
 
-def _watch(rank: int, size: int) -> str | None:
+def _watch(rank: int, size: int, own: int) -> str | None:
     """Why the job must end."""
-    own, since = os.getppid(), None
+    since = None
     while True:
         if select.select([0], [], [], 1 if since else None)[0]:
             if not (word := os.read(0, 1)):
@@ -63,11 +63,22 @@ def _watch(rank: int, size: int) -> str | None:
             return f"rank {rank} of {size} has waited {_PATIENCE_SECONDS} s for the others' first call"
 
 
+def _fail_job(own: int) -> None:
+    """After a rank's `os._exit`, MPICH's launcher may leave the others waiting, or kill them and report success."""
+    with suppress(OSError, ValueError):
+        if os.WIFSIGNALED(int(_read(own, "stat").split()[-1])):
+            return  # the launcher will end the job, and name the signal
+    with suppress(OSError, KeyError, ValueError):
+        os.write(int(os.environ["PMI_FD"]), b"cmd=abort exitcode=1\n")
+
+
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent = os.getppid()
-    if why := _watch(int(sys.argv[1]), int(sys.argv[2])):
+    parent = int(sys.argv[3])  # if the rank has already gone, `getppid` gives a stranger
+    if why := _watch(int(sys.argv[1]), int(sys.argv[2]), parent):
         print(f"htp: {why}, which ends the job", file=sys.stderr, flush=True)
         time.sleep(0.2)  # the launcher passes it on
         if os.getppid() == parent:
             os.kill(parent, signal.SIGKILL)
+        else:
+            _fail_job(parent)

@@ -25,6 +25,11 @@ class Stall:
         return f"rank {self.rank} has ended" if self.team is None else f"rank {self.rank} waits at {self.what}"
 
 
+def absent(own: Stall, known: dict[int, Stall]) -> list[int]:
+    """The members that are not known to have come to this wait."""
+    return [rank for rank in own.members if rank != own.rank and (rank not in known or own.awaits(known[rank]))]
+
+
 def hopeless(own: Stall, known: dict[int, Stall]) -> list[Stall] | None:
     """A chain of waits that leads from this one back to it, or to a rank that has ended."""
     chains, seen = [[own]], {own.rank}
