@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,22 +40,31 @@ class Checkpoint:
             raise refusal(f"{name} is a {given.get('model_type')} model", "name one of the Llama architecture")
         if given.get("attention_bias") or given.get("mlp_bias") or given.get("quantization_config"):
             raise refusal(f"{name} has biases, or is quantised already", "name one with plain float weights")
-        try:
-            hidden, heads = given["hidden_size"], given["num_attention_heads"]
-            self.config = Config(
-                given["num_hidden_layers"],
-                hidden,
-                given["intermediate_size"],
-                heads,
-                given.get("num_key_value_heads") or heads,
-                given.get("head_dim") or hidden // heads,
-                given["vocab_size"],
-                given.get("max_position_embeddings", 2048),
-                given.get("rms_norm_eps", 1e-6),
-            )
-        except KeyError as cause:
-            raise refusal(f"the config.json of {name} lacks {cause}", "save it with `transformers`") from None
+        hidden, heads = self._number(given, "hidden_size"), self._number(given, "num_attention_heads")
+        self.config = config = Config(
+            self._number(given, "num_hidden_layers"),
+            hidden,
+            self._number(given, "intermediate_size"),
+            heads,
+            self._number(given, "num_key_value_heads", heads),
+            self._number(given, "head_dim", hidden // heads),
+            self._number(given, "vocab_size"),
+            self._number(given, "max_position_embeddings", 2048),
+            self._number(given, "rms_norm_eps", 1e-6, float),
+        )
+        if heads % config.kv_heads:
+            raise refusal(f"{name} has {heads} heads, which {config.kv_heads} keys cannot share", "mend config.json")
+        if config.head_size % 2:
+            raise refusal(f"the heads of {name} have the odd size {config.head_size}", "mend config.json")
         self._files = {key: path for path in sorted(self.folder.glob("*.safetensors")) for key in _keys(path)}
+
+    def _number(self, settings: dict[str, Any], key: str, default: float | None = None, kind: type = int) -> Any:
+        if (value := default if settings.get(key) is None else settings[key]) is None:
+            raise refusal(f"the config.json of {self.name} lacks `{key}`", "save it with `transformers`")
+        if type(value) not in (int, kind) or not value > 0:
+            message = f"`{key}` in the config.json of {self.name} is {value!r}, not a positive {kind.__name__}"
+            raise refusal(message, "mend config.json")
+        return value
 
     def json(self, name: str) -> dict[str, Any]:
         try:
@@ -76,17 +86,18 @@ class Checkpoint:
 
     def frequencies(self) -> np.ndarray:
         """Of the rotary embedding, in radians for each position."""
-        rope = {"rope_theta": 10000.0} | self.settings
-        rope |= self.settings.get("rope_scaling") or self.settings.get("rope_parameters") or {}
+        scaling = self.settings.get("rope_scaling") or self.settings.get("rope_parameters") or {}
+        rope = self.settings | (scaling if isinstance(scaling, dict) else {"rope_type": scaling})
         size, kind = self.config.head_size, rope.get("rope_type", rope.get("type", "default"))
-        plain = 1 / np.float32(rope["rope_theta"]) ** (np.arange(0, size, 2, dtype=np.float32) / size)
+        number = partial(self._number, rope, kind=float)
+        plain = 1 / np.float32(number("rope_theta", 10000.0)) ** (np.arange(0, size, 2, dtype=np.float32) / size)
         if kind in ("default", "linear"):
-            return plain / (rope["factor"] if kind == "linear" else 1)
+            return plain / (number("factor") if kind == "linear" else 1)
         if kind != "llama3":
             raise refusal(f"{self.name} scales its positions by {kind!r}", "name a model with none, linear or llama3")
-        turns, low = rope["original_max_position_embeddings"] * plain / (2 * np.pi), rope["low_freq_factor"]
-        kept = np.clip((turns - low) / (rope["high_freq_factor"] - low), 0, 1)
-        return plain * (kept + (1 - kept) / rope["factor"])
+        turns, low = number("original_max_position_embeddings") * plain / (2 * np.pi), number("low_freq_factor")
+        kept = np.clip((turns - low) / (number("high_freq_factor") - low), 0, 1)
+        return plain * (kept + (1 - kept) / number("factor"))
 
 
 def _keys(path: Path) -> list[str]:
