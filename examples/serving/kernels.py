@@ -135,7 +135,7 @@ def attention(
     """Causal, for a prompt's chunk or one new token. The heads of a group read each page of their sequence together."""
     for b, h in tl.each(B, KV):
         first, position, sequence = blocks[b, 0], blocks[b, 2], blocks[b, 3]
-        mine = queries[h, first : first + min(blocks[b, 1], BLOCK), :, :]
+        mine = queries[h, first : first + blocks[b, 1], :, :][:BLOCK]
         count = mine.shape[0]
         rows = mine.reshape(count * G, D) * (1 / math.sqrt(D))
         seen = (position + tl.arange(count * G) // G).astype(tl.i32)[:, None]
