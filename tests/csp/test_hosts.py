@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from csp_parts import Block, Counts, N, Vector, add_one, count, ramp, refusal, t
 import htp
 import htp_csp as csp
 import htp_tile as tl
+from htp_async.channels.ends import LONGEST_DOZE, Station
 
 
 @csp.process(host=True)
@@ -283,3 +285,36 @@ def test_a_generator_is_no_host_process():
 
     with pytest.raises(htp.Error, match="runs none of it"):
         csp.process(items, host=True)
+
+
+def test_an_item_wakes_only_the_host_process_that_waits_for_it(target, monkeypatch):
+    dozes, doze = [], Station.doze
+    monkeypatch.setattr(Station, "doze", lambda *given: (dozes.append(threading.current_thread().name), doze(*given)))
+
+    @csp.process(host=True)
+    def ping(out: csp.Out[int], back: csp.In[int], done: csp.Out[int]):
+        for i in range(300):
+            out.put(i)
+            assert back.get() == i
+
+    @csp.process(host=True)
+    def pong(src: csp.In[int], back: csp.Out[int]):
+        for i in src:
+            back.put(i)
+
+    @csp.process(host=True)
+    def bystander(done: csp.In[int], seconds: list):
+        start = time.monotonic()
+        assert not done.more()
+        seconds.append(time.monotonic() - start)
+
+    @csp.pipeline
+    def rally(seconds: list):
+        out, back, done = csp.channels(int, 3)
+        ping(out, back, done)
+        pong(out, back)
+        bystander(done, seconds)
+
+    rally.on(target)(seconds := [])
+    assert dozes.count("pong") > 0
+    assert dozes.count("bystander") <= seconds[0] / LONGEST_DOZE + 2

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import queue
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -64,11 +66,20 @@ class Station:
         self._lock = threading.Lock()
         self.places: dict[int, htp.Location | None] = {}
         self.caller = states.Caller()
+        # The bell wakes every sleeper. Whoever waits for words that only this Python writes is woken alone.
+        self._sleepers: dict[int, set[queue.SimpleQueue[None]]] = {
+            word: set()
+            for at, each in enumerate(network.channels)
+            for word, process in ((network.sent_at(at), each.writer), (network.got_at(at), each.reader))
+            if process in network.hosted and not network.is_placed
+        }
 
     def publish(self, word: int, value: int) -> None:
         self.bell.listen()
         with self._lock:  # another thread may be closing the same end
             self.words[word] = max(self.words[word], value)
+            for alarm in self._sleepers.get(word, ()):
+                alarm.put(None)
         self.bell.listen()
         if self.words[word + 1]:
             self.words[word + 1] = 0
@@ -96,14 +107,34 @@ class Station:
     def doze(self, goals: Iterable[tuple[int, int]], seconds: float = LONGEST_DOZE) -> None:
         """Until one of the goals may be met."""
         heard, goals = self.bell.listen(), list(goals)
+        if goals and all(word in self._sleepers for word, _ in goals):
+            self._doze_alone(goals, seconds)
+            return
         for word, _ in goals:
             self.words[word + 1] = 1
         self.bell.listen()
         if not states.is_met(self.words, goals) and not self.words[STOP]:
             self.bell.doze(heard, seconds)
 
+    def _doze_alone(self, goals: Goals, seconds: float) -> None:
+        alarm = queue.SimpleQueue[None]()
+        try:
+            with self._lock:
+                for word, _ in goals:
+                    self._sleepers[word].add(alarm)
+            if not states.is_met(self.words, goals) and not self.words[STOP]:
+                with contextlib.suppress(queue.Empty):
+                    alarm.get(timeout=seconds)
+        finally:
+            with self._lock:
+                for word, _ in goals:
+                    self._sleepers[word].discard(alarm)
+
     def stop(self) -> None:
         self.words[STOP] = 1
+        with self._lock:
+            for alarm in set().union(*self._sleepers.values()):
+                alarm.put(None)
         self.bell.ring()
 
     def notes(self) -> list[Note]:
