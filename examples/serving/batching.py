@@ -55,7 +55,6 @@ class Batcher:
     """
 
     def __init__(self, pages: int, max_batch: int, token_budget: int) -> None:
-        # The lowest pages go first and come back on top, so a light load touches little of the cache.
         self.free = list(reversed(range(pages)))
         self.running: list[_Sequence] = []
         self.waiting: list[_Sequence] = []
@@ -79,7 +78,16 @@ class Batcher:
         for each in self.running + self.waiting:
             each.request.pace(each.drawn)
 
-    def plan(self) -> list[Row]:
+    def plan(self, most_steps: int) -> list[list[Row]]:
+        """The next steps: several only while every request decodes, and none if there is nothing to do."""
+        is_steady = not self.waiting and all(each.length - each.cached == 1 for each in self.running)
+        steps: list[list[Row]] = []
+        while len(steps) < (most_steps if is_steady else 1) and (rows := self._next_step()):
+            steps.append(rows)
+            self.tidy()
+        return steps
+
+    def _next_step(self) -> list[Row]:
         """A token for each sequence that decodes, and the rest of the budget for the prompts, oldest first."""
         self._grow()
         self._start_waiting()

@@ -13,8 +13,9 @@ from typing import Any, Self
 from batching import Batcher
 from kernels import PAGE
 from model import Model
-from pipeline import LARGEST_BATCH, Sampler, serve
+from pipeline import LARGEST_BATCH, serve
 from request import Request, Sampling
+from sampling import Sampler
 
 import htp
 import htp_csp as csp

@@ -1,17 +1,18 @@
 """admit → batch → step → sample → stream, as one pipeline.
 
-`batch` works one step ahead, and the others one behind, while `step` is inside the model with the GIL released.
+`batch` works one plan ahead, and the others one behind, while `step` is inside the model with the GIL released.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import kernels
 import numpy as np
 from batching import Batcher, Row
 from model import Chunk, Model
 from request import Request
+from sampling import Sampler
 
 import htp
 import htp_csp as csp
@@ -19,10 +20,12 @@ import htp_tile as tl
 
 LARGEST_BATCH = 256
 Tokens = tl.Tile[tl.i32, LARGEST_BATCH]
+# A trip through the channels costs a small model a tenth of a step, so quick steps travel together.
+_PLAN_SECONDS, _MOST_STEPS = 0.02, 8
 
 
 class Outcome(NamedTuple):
-    """Of a step: a row of `logits` for each of `requests`, or their `tokens` already, or an `error` for them all."""
+    """A row of `logits` for each of `requests`, or their `tokens` already, or an `error` for them all."""
 
     requests: list[Request]
     logits: np.ndarray | None = None
@@ -30,24 +33,14 @@ class Outcome(NamedTuple):
     error: htp.Error | None = None
 
 
-class Sampler:
-    """The `sample` kernel, compiled once."""
+def _chunk(row: Row) -> Chunk:
+    return Chunk(row.request.tokens[row.start : row.stop], row.start, row.pages, int(row.draws))
 
-    def __init__(self) -> None:
-        self._package = htp.compile(kernels.sample, "cpu")
-        self._dtypes = np.float32, np.int32, np.float32, np.int64, np.int64
-        self._zeros = [np.zeros(LARGEST_BATCH, dtype) for dtype in self._dtypes]
-        self._greedy: dict[int, list[np.ndarray]] = {}
 
-    def likeliest(self, logits: np.ndarray) -> list[int]:
-        if (count := len(logits)) not in self._greedy:
-            self._greedy[count] = [each[:count] for each in self._zeros]
-        return self._package(logits, *self._greedy[count]).tolist()
-
-    def drawn(self, logits: np.ndarray, requests: list[Request]) -> list[int]:
-        """A draw depends on the request's seed and the token's position, and on nothing else."""
-        rows = [(*vars(each.sampling).values(), len(each.tokens)) for each in requests]
-        return self._package(logits, *map(np.array, zip(*rows, strict=True), self._dtypes)).tolist()
+def _flushed(outcomes: csp.Out[object], unsent: Outcome) -> Outcome:
+    if unsent.requests:
+        outcomes.put(unsent)
+    return Outcome([])
 
 
 def _failed(requests: list[Request], cause: Exception) -> Outcome:
@@ -80,7 +73,7 @@ def batch(
     batcher: Batcher,
 ):
     """`changes` signals that a request has ended, or that a paused one has been read. Its close ends the process."""
-    is_idle = True
+    is_idle, most_steps, last_put = True, 1, time.perf_counter()
     while True:
         ends = [changes, *[admitted] * batcher.has_room, *[plans] * (not is_idle)]
         ready = ends[csp.select(*ends)]
@@ -91,32 +84,39 @@ def batch(
         elif ready is admitted:
             batcher.add(admitted.get())
         batcher.tidy()
-        rows = batcher.plan() if ready is plans else []
-        is_idle = ready is plans and not rows
-        if rows:
-            plans.put(rows)
+        plan = batcher.plan(most_steps) if ready is plans else []
+        is_idle = ready is plans and not plan
+        if plan:
+            plans.put(plan)
+            seconds, last_put = time.perf_counter() - last_put, time.perf_counter()
+            most_steps = min(len(plan) + 1, _MOST_STEPS, int(len(plan) * _PLAN_SECONDS / seconds)) or 1
 
 
 @csp.process(host=True)
 def step(plans: csp.In[object], drawn: csp.In[Tokens], outcomes: csp.Out[object], model: Model, sampler: Sampler):
     """The next step needs this one's tokens. If all are greedy it takes them itself, to save the trip to `sample`."""
     for plan in plans:
-        rows: list[Row] = [row for row in plan if not row.request.is_over]
-        if not rows:
-            continue
-        requests = [row.request for row in rows if row.draws]
-        is_greedy = not any(each.sampling.temperature for each in requests)
-        try:
-            logits = model.step(
-                [Chunk(each.tokens[start:stop], start, pages, int(draws)) for each, start, stop, pages, draws in rows]
-            )
-            tokens = sampler.likeliest(logits) if is_greedy and requests else []
-        except Exception as cause:
-            outcomes.put(_failed([row.request for row in rows], cause))
-            continue
-        outcomes.put(Outcome(requests, tokens=tokens) if is_greedy else Outcome(requests, logits))
-        for request, token in zip(requests, tokens if is_greedy else drawn.get().tolist(), strict=False):
-            request.tokens.append(token)
+        unsent = Outcome([])
+        for planned in plan:
+            rows: list[Row] = [row for row in planned if not row.request.is_over]
+            requests = [row.request for row in rows if row.draws]
+            is_greedy = not any(each.sampling.temperature for each in requests)
+            try:
+                logits = model.step(list(map(_chunk, rows))) if rows else None
+                tokens = sampler.likeliest(logits) if is_greedy and requests else []
+            except Exception as cause:
+                unsent = _flushed(outcomes, unsent)
+                outcomes.put(_failed([row.request for row in rows], cause))
+                continue
+            if is_greedy:
+                unsent = Outcome(unsent.requests + requests, tokens=[*unsent.tokens, *tokens])
+            else:
+                unsent = _flushed(outcomes, unsent)
+                outcomes.put(Outcome(requests, logits))
+                tokens = drawn.get().tolist()
+            for request, token in zip(requests, tokens, strict=False):  # a failed draw gives none
+                request.extend(token)
+        _flushed(outcomes, unsent)
 
 
 @csp.process(host=True)
@@ -157,7 +157,7 @@ def serve(
     on_exit: Callable,
 ):
     admitted = csp.channel(object, capacity=16)  # Request
-    plans = csp.channel(object, capacity=1)  # list[Row]
+    plans = csp.channel(object, capacity=1)  # list[list[Row]]
     outcomes = csp.channel(object, capacity=2)  # Outcome
     drawn = csp.channel(Tokens, capacity=1)
     chosen = csp.channel(object, capacity=2)  # Outcome, without logits

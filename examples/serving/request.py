@@ -3,13 +3,12 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import htp
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(NamedTuple):
     temperature: float
     top_k: int
     top_p: float
@@ -31,7 +30,7 @@ class Request:
         backlog: int,
         on_change: Callable[["Request"], None],
     ) -> None:
-        self.tokens = prompt  # `step` appends to it, ahead of the reader
+        self.tokens = prompt
         self.prompt_length, self.max_tokens = len(prompt), max_tokens
         self.sampling, self.stop_ids = sampling, stop_ids
         self.finish_reason: str | None = None
@@ -74,6 +73,12 @@ class Request:
         with self._lock:
             self._listener = listener, min(count, self._backlog // 2 + 1)
         self._tell()
+
+    def extend(self, token: int) -> None:
+        """Gives the next step its token, ahead of the reader."""
+        self.tokens.append(token)
+        if token in self.stop_ids:
+            self.is_over = True
 
     def deliver(self, token: int) -> None:
         with self._lock:
