@@ -131,7 +131,7 @@ def _transformer(folder: Path) -> Any:
     sys.path[:] = [each for each in sys.path if each != str(EXAMPLE)]  # it imports a package called `kernels` too
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32").eval()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32", use_kernels=False).eval()
     _generate(model, 2)
     return model
 
@@ -144,6 +144,6 @@ def _generate(model: Any, count: int) -> None:
 
 
 def transformers_speeds(folder: Path, load: Load) -> dict[str, float]:
-    """In f32, since it has no other precision that is fast on every CPU."""
+    """In f32, its only precision that is fast on every CPU, and with PyTorch's kernels, not any from the hub."""
     model = _transformer(folder)
     return {"decode": load.decode / seconds(lambda: _generate(model, load.decode))}
