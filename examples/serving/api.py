@@ -109,8 +109,8 @@ async def _whole(completion: Completion) -> Response:
 
 async def _events(completion: Completion) -> AsyncIterator[str]:
     try:
-        async for chunk in completion.chunks():
-            yield f"data: {json.dumps(chunk)}\n\n"
+        async for chunks in completion.chunks():
+            yield "".join(f"data: {json.dumps(each)}\n\n" for each in chunks)
     except htp.Error as error:
         yield f"data: {json.dumps(_as_refusal(error).body)}\n\n"
     yield "data: [DONE]\n\n"

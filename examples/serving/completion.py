@@ -70,9 +70,10 @@ class Completion:
 
     async def whole(self) -> dict[str, Any]:
         texts, reasons = [[each.echo] for each in self._choices], {}
-        async for index, text, reason in self._pieces(1 if self._order.stops else _UNWATCHED_TOKENS):
-            texts[index].append(text)
-            reasons[index] = reason
+        async for pieces in self._pieces(1 if self._order.stops else _UNWATCHED_TOKENS):
+            for index, text, reason in pieces:
+                texts[index].append(text)
+                reasons[index] = reason
         is_chat, choices = self._order.is_chat, []
         for index, text in enumerate(map("".join, texts)):
             content = {"message": {"role": "assistant", "content": text}} if is_chat else {"text": text}
@@ -80,21 +81,23 @@ class Completion:
         kind = {"object": "chat.completion"} if is_chat else {}
         return self._head | kind | {"choices": choices, "usage": self._usage()}
 
-    async def chunks(self) -> AsyncIterator[dict[str, Any]]:
+    async def chunks(self) -> AsyncIterator[list[dict[str, Any]]]:
+        """Those that are ready together come together, to be sent in one write."""
         order = self._order
         head = self._head | ({"object": "chat.completion.chunk"} if order.is_chat else {})
         head |= {"usage": None} if order.includes_usage else {}
-        for each in self._choices:
-            if order.is_chat or each.echo:
-                content = {"delta": {"role": "assistant", "content": ""}} if order.is_chat else {"text": each.echo}
-                yield head | {"choices": [_choice(each.index, content, None)]}
-        async for index, text, reason in self._pieces(1):
-            content = {"delta": {"content": text} if text else {}} if order.is_chat else {"text": text}
-            yield head | {"choices": [_choice(index, content, reason)]}
-        if order.includes_usage:
-            yield head | {"choices": [], "usage": self._usage()}
 
-    async def _pieces(self, tokens_at_once: int) -> AsyncIterator[Piece]:
+        def chunk(index: int, text: str, reason: str | None = None, **more: str) -> dict[str, Any]:
+            delta = more | ({"content": text} if text or more else {})
+            return head | {"choices": [_choice(index, {"delta": delta} if order.is_chat else {"text": text}, reason)]}
+
+        yield [chunk(each.index, each.echo, role="assistant") for each in self._choices if order.is_chat or each.echo]
+        async for pieces in self._pieces(1):
+            yield [chunk(*each) for each in pieces]
+        if order.includes_usage:
+            yield [head | {"choices": [], "usage": self._usage()}]
+
+    async def _pieces(self, tokens_at_once: int) -> AsyncIterator[list[Piece]]:
         arrived = asyncio.Event()
         wake = partial(asyncio.get_running_loop().call_soon_threadsafe, arrived.set)
         while choices := [each for each in self._choices if not each.has_ended]:
@@ -102,9 +105,7 @@ class Completion:
                 choice.request.when_ready(wake, tokens_at_once)
             await arrived.wait()
             arrived.clear()
-            for choice in choices:
-                for piece in choice.pieces():
-                    yield piece
+            yield [piece for choice in choices for piece in choice.pieces()]
 
     def _usage(self) -> dict[str, int]:
         prompt, completion = sum(map(len, self._order.prompts)), sum(each.tokens for each in self._choices)
