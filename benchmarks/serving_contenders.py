@@ -1,7 +1,6 @@
 """What serving.py runs in each contender's own process. A model is loaded once, and imports wait until then."""
 
 import random
-import sys
 import time
 from collections import deque
 from collections.abc import Callable
@@ -43,7 +42,7 @@ def seconds(action: Callable[[], object]) -> float:
 def _engine(folder: Path, precision: str, load: Load) -> Any:
     from checkpoint import Checkpoint
     from engine import Engine
-    from kernels import PAGE
+    from llama_kernels import PAGE
     from model import Model
 
     model = Model(Checkpoint(folder), precision, pages=max(load.concurrent * load.room, load.prefill + PAGE) // PAGE)
@@ -128,7 +127,6 @@ def bandwidth() -> float:
 
 @cache
 def _transformer(folder: Path) -> Any:
-    sys.path[:] = [each for each in sys.path if each != str(EXAMPLE)]  # it imports a package called `kernels` too
     from transformers import AutoModelForCausalLM
 
     model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32", use_kernels=False).eval()

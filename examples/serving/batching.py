@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
-from kernels import PAGE
+from llama_kernels import PAGE
 from request import Request
 
 

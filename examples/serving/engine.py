@@ -11,7 +11,7 @@ from numbers import Integral, Real
 from typing import Any, Self
 
 from batching import Batcher
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Model
 from pipeline import LARGEST_BATCH, serve
 from request import Request, Sampling

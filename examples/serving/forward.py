@@ -2,7 +2,7 @@
 
 from checkpoint import Config
 from formats import Format
-from kernels import PAGE, Blocks, Products, Tables, attention, pick_rows, rms_norm, rotary
+from llama_kernels import PAGE, Blocks, Products, Tables, attention, pick_rows, rms_norm, rotary
 
 import htp_tile as tl
 import htp_wsp as wsp

@@ -6,7 +6,7 @@ import sys
 import commands
 from checkpoint import Checkpoint
 from engine import Engine
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Model
 from text import TextStream, Vocabulary
 

@@ -8,7 +8,7 @@ import weights
 from checkpoint import Checkpoint, refusal
 from formats import FORMATS
 from forward import SCHEDULE, forward_step
-from kernels import BLOCK, PAGE
+from llama_kernels import BLOCK, PAGE
 
 import htp
 import htp_tile as tl

@@ -10,7 +10,7 @@ import commands
 import numpy as np
 from checkpoint import DEFAULT_MODEL, Checkpoint
 from formats import FORMATS
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Chunk, Model
 from text import Vocabulary
 

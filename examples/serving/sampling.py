@@ -1,7 +1,7 @@
 """Chooses a token for each row of logits, with kernels that are compiled once."""
 
 import numpy as np
-from kernels import R, V, sample
+from llama_kernels import R, V, sample
 from request import Request
 
 import htp

@@ -12,7 +12,7 @@ import uvicorn
 from api import application
 from checkpoint import Checkpoint
 from engine import Engine
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Model
 from pipeline import LARGEST_BATCH
 from text import Vocabulary

@@ -12,7 +12,7 @@ import weights
 from checkpoint import Checkpoint, Config
 from formats import FORMATS
 from forward import SCHEDULE, decoder_layer, forward_step
-from kernels import BLOCK, PAGE
+from llama_kernels import BLOCK, PAGE
 from model import Chunk, Model
 
 import htp

@@ -12,7 +12,7 @@ import sampling
 import tiny_llama
 from checkpoint import Checkpoint
 from engine import Engine
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Chunk, Model
 
 import htp

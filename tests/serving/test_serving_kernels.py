@@ -4,7 +4,7 @@ import llama_reference as reference
 import numpy as np
 import pytest
 from formats import FORMATS
-from kernels import BLOCK, PAGE, Products, attention, rms_norm, rotary, sample
+from llama_kernels import BLOCK, PAGE, Products, attention, rms_norm, rotary, sample
 
 import htp
 import htp_tile as tl

@@ -11,7 +11,7 @@ import perplexity
 import pytest
 import tiny_llama
 from checkpoint import Checkpoint
-from kernels import PAGE
+from llama_kernels import PAGE
 from model import Chunk, Model
 from tokenizers import Tokenizer
 
@@ -80,10 +80,7 @@ def test_a_chunk_may_ask_for_no_logits_and_nothing_recompiles(model):
 
 
 def theirs(folder):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "kernels", None)  # it would take the example's module for Hugging Face's package
-        llama = pytest.importorskip("transformers").LlamaForCausalLM
-        return llama.from_pretrained(folder, dtype="float32", use_kernels=False).eval()
+    return pytest.importorskip("transformers").LlamaForCausalLM.from_pretrained(folder, dtype="float32").eval()
 
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}

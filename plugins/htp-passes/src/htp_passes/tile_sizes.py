@@ -28,6 +28,7 @@ _SQUARE = 256
 _LEAST_RUN = 64
 _MOST_ROWS = 1024
 _PANEL_ROWS, _PANEL_COLUMNS = 96, 1024
+_SCALED_COLUMNS = 320
 
 
 class Role(Enum):
@@ -191,12 +192,15 @@ class _Chooser(Rewriter):
         """One packed block; but a product with few rows is bound by memory, which streams best in long runs."""
         products = [op for op in walk_ops(loop.body) if op.name == "op.matmul"]
         most: Index = self._blocking.width
-        if _reads_panels(loop):  # only the rows are packed, once for each span
-            most = _PANEL_COLUMNS
-        if not any(op.args[1].name in self._plan.stored for op in products):
-            height = rows.stop - rows.start if rows else estimates.size(products[0].result.shape[-2])
-            most += _STREAM * minimum(maximum(SHORT + 1 - height, 0), 1)
-        return self._even(extent, most, minimum(threads, 8), _LEAST_RUN, self._blocking.columns)
+        height = rows.stop - rows.start if rows else estimates.size(products[0].result.shape[-2])
+        is_short, multiple = minimum(maximum(SHORT + 1 - height, 0), 1), self._blocking.columns
+        if _reads_panels(loop):  # only the rows are packed, once for each span, so threads rather share the rows
+            most, threads = _PANEL_COLUMNS, cdiv(threads, maximum(cdiv(height, _PANEL_ROWS), 1)) if rows else threads
+        if _has_scales(loop):  # those of one span wait in the L1 cache
+            most, multiple = most - is_short * (_PANEL_COLUMNS - _SCALED_COLUMNS), 2 * self._blocking.lanes
+        elif not any(op.args[1].name in self._plan.stored for op in products):
+            most += _STREAM * is_short
+        return self._even(extent, most, minimum(threads, 8), _LEAST_RUN, multiple)
 
     def _rows(self, loop: Loop, extent: Index, threads: Index) -> Index:
         """More rows share each packing of the right matrix."""
@@ -220,6 +224,12 @@ class _Chooser(Rewriter):
 
 def _reads_panels(loop: Loop) -> bool:
     return any(op.name == "op.load_panels" for op in walk_ops(loop.body))
+
+
+def _has_scales(loop: Loop) -> bool:
+    """Whether it reads panels of words in groups of the depth."""
+    grouped = (each for each in walk(loop.body) if isinstance(each, Loop) and not each.parallel)
+    return any(op.name == "op.load_panels" and op.attrs.get("bits") for each in grouped for op in walk_ops(each.body))
 
 
 def _inner_roles(loop: Loop) -> set[Role]:

@@ -42,7 +42,7 @@ class Copies(Rewriter):
     def _fill(self, destination: Value, source: Value, layout: Memory | None) -> None:
         builder, shape = self.builder, source.shape
         fields = layout.fields if isinstance(layout, Packing) else None
-        whole = fields and len(shape) + fields.axis  # elements that share a word stay with one thread
+        whole = len(shape) + fields.axis if fields else None  # elements that share a word stay with one thread
         axes = [builder.axis(0, size, None, "copy", spans=True) for at, size in enumerate(shape) if at != whole]
         index: list[Any] = [(symbol(axis.index), symbol(axis.size or ""), 1) for axis in axes]
         if whole is not None:

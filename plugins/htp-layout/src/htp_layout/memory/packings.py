@@ -151,9 +151,9 @@ class Panels(Packing):
 
     def pack(self, array: Array) -> Array:
         data = self._zeros(array)
-        words = self.fields.pack(array) if self.fields else array
         for panel, first in enumerate(range(0, array.shape[-1], self.width)):
-            columns = words[..., first : first + self.width]
+            columns = array[..., first : first + self.width]
+            columns = self.fields.pack(columns) if self.fields else columns
             data[..., panel, :, : columns.shape[-1]] = columns
         return data
 

@@ -13,7 +13,7 @@ from htp_passes.vector.reductions import reduce_tile
 from htp_passes.vector.register_tiles import RegisterTiles, add_product, deliver
 from htp_passes.vector.tiles import Stored, Uniform, converted, mapped
 from htp_passes.vector.views import View
-from htp_tile.dtypes import DType, bool_, i64
+from htp_tile.dtypes import DType, bf16, bool_, f16, f32, i64
 from htp_tile.normal.types import INDEX, TileType
 from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
@@ -47,8 +47,8 @@ def multiply(nests: Nests, c: View, a: View, b: View, accumulates: bool) -> None
             [
                 (lambda: n == 1 or nests.where(nests.at_most(n, SKINNY), along_depth), partial(call, _dots, c, a, b)),
                 (lambda: nests.where(nests.at_most(m, SKINNY), along_depth), partial(call, _dots, *mirrored)),
-                (lambda: nests.at_most(m, SKINNY), partial(call, _scaled_rows, c, a, b)),
                 (lambda: _needs_no_packing(nests, c, a, b), partial(call, _direct_product, c, a, b)),
+                (lambda: nests.at_most(m, SKINNY), partial(call, _scaled_rows, c, a, b)),
                 (lambda: True, partial(call, packed_product, c, a, b)),
             ]
         )
@@ -121,10 +121,11 @@ def _as_panels(form: Format, matrix: View, panel_pitch: Index, word_pitch: Index
 
 def _needs_no_packing(nests: Nests, c: View, a: View, b: View) -> Operand:
     """Whether `b` is so compact as it lies that a copy would not pay."""
-    if a.dtype is not c.dtype or b.dtype is not c.dtype or not b.runs_along(1):
+    is_cheap = b.dtype is c.dtype or (b.dtype in (f16, bf16) and c.dtype is f32)  # to widen for each register tile
+    if a.dtype is not c.dtype or not is_cheap or not b.runs_along(1):
         return False
     extent, l1 = b.shape[0] * maximum(b.strides[0], -b.strides[0]) * b.dtype.itemsize, nests.machine.l1
-    conditions = [nests.is_one(b.strides[1]), nests.at_most(b.shape[0], _DEEPEST)]
+    conditions = [nests.is_one(b.strides[1]), nests.at_most(b.shape[0], _DEEPEST), nests.at_most(2, c.shape[0])]
     if b.is_scratch:
         return nests.where(*conditions, nests.at_most(extent, 2 * l1))
     # A panel must not reach past the end of a tensor, whose vectors may also straddle cache lines.
@@ -140,7 +141,10 @@ def _direct_product(total: DType, left: DType, right: DType, nests: Nests) -> No
     panels = _as_panels(form, b, form.blocking.columns, b.strides[0])
     with builder.spans(0, c.shape[0], form.blocking.rows, "row") as (row, height):
         band = (row, height, 1)
-        RegisterTiles(nests, form, a.narrowed(0, band), panels).multiply(c.narrowed(0, band), edge, accumulates)
+        # The matrix that comes next is most often the next in memory: of a batch, or of a paged cache.
+        beyond = nests.either(nests.at_most(row, 0), b.shape[0] * b.strides[0], 0, "beyond")
+        tiles = RegisterTiles(nests, form, a.narrowed(0, band), panels, beyond=beyond)
+        tiles.multiply(c.narrowed(0, band), edge, accumulates)
 
 
 def packed_product(total: DType, left: DType, right: DType, nests: Nests, panel_width: int = 0) -> None:

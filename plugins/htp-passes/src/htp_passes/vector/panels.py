@@ -78,7 +78,7 @@ class WordPanelled(Panelled):
             row = affine(point[0], 1, self.rows[0])
             word, number = (step.apply(name, [row, 32 // self.bits]) for name in ("op.floordiv", "op.mod"))
             words = step.read(self.panels, (panel, word, affine(point[1], 1, first)))
-            value = field_of(step.builder, step.vector(words, i32), number, self.bits, self.stored_as)
+            value = field_of(step.builder, step.vector(words, i32), step.vector(number, i64), self.bits, self.stored_as)
             return step.convert(value, in_registers(self.stored_as))
 
         return Computed(field, self.stored_as, (self.shape[0], count))
@@ -136,6 +136,9 @@ def multiply_panels(nests: Nests, c: View, a: View, b: Panelled, accumulates: bo
             form = WordFormat.choose(nests.machine, a.dtype, b.stored_as, b.bits, c.dtype, None)
             return multiply_words(nests, form, c, a, *b.aligned(), accumulates)
         return multiply(nests, c, a, nests.stored(b), accumulates)
+    if b.panels.dtype is c.dtype is f32 and WordPanelled.is_dense(nests, b.panels):
+        form = WordFormat.choose(nests.machine, a.dtype, c.dtype, 32, c.dtype, None)
+        return multiply_words(nests, form, c, a, nests.retyped(b.panels, i32), b.start, accumulates)
     builder, panels, machine = nests.builder, b.panels, nests.machine
     (m, n), k, width = c.shape, a.shape[1], panels.shape[2]
     assert isinstance(width, int)

@@ -41,6 +41,7 @@ class RegisterTiles:
     panels: View
     upcoming: View | None = None
     first_sums: View | None = None  # one for each row, if not zero
+    beyond: Index = 0  # if not 0, each line of the panels asks for the one so far on
 
     def multiply(self, c: View, edge: View, adds: Value, is_far: Operand = False) -> None:
         """A tile that does not fit in `c` goes by way of `edge`. If `c` `is_far`, it is asked for early."""
@@ -113,6 +114,9 @@ class RegisterTiles:
             running = {place: builder.get(variable) for place, variable in sums.items()}
             for word in (first + at for at in range(unroll)):
                 line = [builder.op("vec.read", right, word * self.panels.strides[1] + at, lanes=lanes) for at in starts]
+                for at in range(0, columns, LINE // right.dtype.itemsize) if self.beyond != 0 else ():
+                    builder.do("vec.prefetch", right, word * self.panels.strides[1] + at + self.beyond, level=2)
+                line = [builder.cast(each, form.word) for each in line]
                 for row, left in enumerate(lefts):
                     factor = builder.full(
                         builder.op("vec.read", left, word * self.rows.strides[1]), form.word, (lanes,)

@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from htp_passes.storage import is_tile, widens
 from htp_passes.vector.panels import WordPanelled
-from htp_passes.vector.tiles import Tile, Uniform, converted, mapped
+from htp_passes.vector.tiles import Stored, Uniform, mapped
+from htp_passes.vector.views import View
 from htp_passes.vector.words import WordFormat, multiply_words
 from htp_tile import symbolic
 from htp_tile.dtypes import f32, i32
 from htp_tile.normal.analyses import DefUse, defined_names
-from htp_tile.normal.statements import Loop, Op
-from htp_tile.normal.types import TensorType
+from htp_tile.normal.statements import Loop, Op, walk
 from htp_tile.normal.values import Operand, Value, names_in
-from htp_tile.symbolic import Index, cdiv, maximum
+from htp_tile.symbolic import Index, cdiv
 
 if TYPE_CHECKING:
     from htp_passes.vector.lowering import Lowering
@@ -52,7 +52,7 @@ class ScaledLoop:
         writers = [op for op in body if op.intrinsic.effects.writes or op.name == "op.call"]
         _expect([op.name for op in writers] == ["op.set"])
         self.loop, self._def_use, self._axis = loop, def_use, loop.axes[0]
-        self._inside = {name for each in (loop, *body) for name in defined_names(each)}
+        self._inside = {name for each in walk([loop]) for name in defined_names(each)}
         self.products: set[Op] = {writers[0]}
         self.by_row: list[Operand] = []
         self.by_column: list[Operand] = []
@@ -63,22 +63,20 @@ class ScaledLoop:
         _expect(not any(op.name == "op.get" and op.args[0] == self._variable for op in set(body) - self.products))
         self._left = self._take(self._take(self._exact(self._product.args[0]), "op.load").args[0], "op.slice")
         self._panels = self._take(self._right(self._product.args[1]), "op.load_panels")
-        _expect(self._panels.attrs.get("bits") and isinstance(self._left.result.type, TensorType))
-        *outer, depth = self._left.args[1]
-        _expect(isinstance(depth, tuple) and depth[2] == 1 and depth[1] == self._panels.args[4])
-        storage = def_use.producer(self._panels.args[0])
-        self._storage = storage if storage in body and storage.name == "op.slice" else None
-        unchanging = (self._left.args[0], tuple(outer), self._panels.args[1:3])
-        _expect(
-            self._inside.isdisjoint(
-                names_in((unchanging, self._storage.args if self._storage else self._panels.args[0]))
-            )
-        )
-        group = self._axis.step if self._axis.size else depth[1]
-        _expect(isinstance(group, int) and group > 0 and group % (32 // self._panels.attrs["bits"]) == 0)
-        _expect(depth[1] == symbolic.symbol(self._axis.size) if self._axis.size else self._axis.step == 1)
-        self._group: Any = group
-        self._left_top, self._right_top = self._first(depth[0]), self._first(self._panels.args[3])
+        _expect(self._panels.attrs.get("bits"))
+        self._follow_depth()
+
+    def _follow_depth(self) -> None:
+        """Only the depth of the two matrices may change from turn to turn, and by one group."""
+        axis, (*outer, depth), (panels, *columns, top, height) = self._axis, self._left.args[1], self._panels.args
+        _expect(isinstance(depth, tuple) and depth[1:] == (height, 1))
+        view = self._def_use.producer(panels)
+        self._storage = view.args if view in self.loop.body and view and view.name == "op.slice" else (panels,)
+        _expect(self._inside.isdisjoint(names_in((self._left.args[0], *outer, *columns, *self._storage))))
+        self._group: Any = axis.step if axis.size else height
+        _expect(isinstance(self._group, int) and self._group and self._group * self._panels.attrs["bits"] % 32 == 0)
+        _expect(height == symbolic.symbol(axis.size) if axis.size else axis.step == 1)
+        self._tops = self._first(depth[0]), self._first(top)
 
     def _first(self, start: Index) -> Index:
         """Where the depth begins, if each turn takes the next group."""
@@ -140,45 +138,49 @@ class ScaledLoop:
         elif op and op.name == "op.broadcast":
             shape = op.args[0].shape if is_tile(op.args[0]) else (1, 1)
             _expect(shape[0] == 1 or (shape[1] == 1 and by_rows))
-            (self.by_column if shape[0] == 1 else self.by_row).append(op.args[0])
+            (self.by_column if shape[0] == 1 else self.by_row).append(factor)
         else:
             raise _Unlike
 
     def lower(self, lowering: Lowering) -> bool:
         """False if the panels don't suit the product."""
-        nests, builder, axis = lowering.nests, lowering.builder, self._axis
-        storage = self._storage.args[0] if self._storage else self._panels.args[0]
-        if not WordPanelled.is_dense(nests, lowering.views[storage.name]):
+        nests, axis, bits, dtype = lowering.nests, self._axis, self._panels.attrs["bits"], self._panels.attrs["dtype"]
+        panels = lowering.views[self._storage[0].name]
+        for index in self._storage[1:]:
+            panels = panels.sliced(lowering.mapped(index))
+        if not WordPanelled.is_dense(nests, panels):
             return False
-        (start, stop), (m, n) = lowering.mapped((axis.start, axis.stop)), lowering.mapped(self._variable.shape)
-        extent = builder.facts.maximum(stop - start, 0)
+        extent = lowering.builder.facts.maximum(lowering.mapped(axis.stop - axis.start), 0)
         depth, groups = (extent, cdiv(extent, self._group)) if axis.size else (extent * self._group, extent)
-        first, lanes = lowering.mapped(self._panels.args[1]), nests.machine.lanes
-        rows, columns = nests.scratch(f32, (groups, m)), nests.scratch(f32, (groups, maximum(n, 1) + lanes))
-
-        def scales(factors: list[Operand], shape: tuple[Index, Index]) -> Tile:
-            total: Tile = lowering.typed(Uniform(1.0, f32)).broadcast(shape)
-            for each in factors:
-                factor = lowering.typed(lowering.tile(lowering.mapped(each), f32)).broadcast(shape)
-                total = mapped("op.mul", f32, total, converted(factor, f32))
-            return total
-
-        def note_scales() -> None:
-            group = (symbolic.symbol(axis.index) - start) // (self._group if axis.size else 1)
-            nests.write(rows.narrowed(0, group), scales(self.by_row, (m, 1)).narrowed(1, 0))
-            nests.write(columns.sliced([group, (first % lanes, n, 1)]), scales(self.by_column, (1, n)).narrowed(0, 0))
-
-        lowering.loop_without(self.loop, self.products, [*self.by_row, *self.by_column], note_scales)
-        panels = lowering.views[storage.name]
-        panels = panels.sliced(lowering.mapped(self._storage.args[1])) if self._storage else panels
-        top, left_top, attrs = *lowering.mapped((self._right_top, self._left_top)), self._panels.attrs
-        right = WordPanelled(nests, panels, first, n, attrs["dtype"], (top, depth), attrs["bits"], attrs["dtype"])
+        first, (left_top, top) = lowering.mapped(self._panels.args[1]), lowering.mapped(self._tops)
+        scales = self._scales(lowering, groups, first % nests.machine.lanes)
         left = lowering.views[self._left.args[0].name]
         left = left.sliced([*lowering.mapped(self._left.args[1][:-1]), (left_top, depth, 1)])
         total = lowering.variables[self._variable.name].get(self._product).view
-        form = WordFormat.choose(
-            nests.machine, left.dtype, right.stored_as, right.bits, self._product.result.dtype, self._group
-        )
-        panels, first = right.aligned()
-        multiply_words(nests, form, total, left, panels, first, True, rows, columns)
+        right = WordPanelled(nests, panels, first, total.shape[1], dtype, (top, depth), bits, dtype)
+        form = WordFormat.choose(nests.machine, left.dtype, dtype, bits, self._product.result.dtype, self._group)
+        multiply_words(nests, form, total, left, *right.aligned(), True, *scales)
         return True
+
+    def _scales(self, lowering: Lowering, groups: Index, skipped: Index) -> tuple[View, View]:
+        """Runs the loop, to fill a table for the rows and one for the columns, whose first `skipped` are unused."""
+        nests, axis, (m, n) = lowering.nests, self._axis, lowering.mapped(self._variable.shape)
+        rows, columns = (nests.scratch(f32, (groups, size + nests.machine.lanes)) for size in (m, n))
+        group = (symbolic.symbol(axis.index) - lowering.mapped(axis.start)) // (self._group if axis.size else 1)
+
+        def fill(table: View, factors: list[Operand], constant_along: int) -> None:
+            total = lowering.typed(Uniform(1.0, f32))
+            for factor in (lowering.typed(lowering.tile(each, f32)) for each in lowering.mapped(tuple(factors))):
+                total = mapped("op.mul", f32, total, factor.narrowed(constant_along, 0) if factor.shape else factor)
+            for part, _ in total.parts():
+                if isinstance(part, Stored) and not part.view.is_scratch and part.shape and not constant_along:
+                    part.ahead = n * part.view.strides[-1]  # the next span's arrive while the product runs
+            nests.write(table, total)
+
+        def fill_both() -> None:
+            with lowering.builder.when(nests.where(nests.at_most(1, m), nests.at_most(1, n))):
+                fill(rows.sliced([group, (0, m, 1)]), self.by_row, 1)
+                fill(columns.sliced([group, (skipped, n, 1)]), self.by_column, 0)
+
+        lowering.loop_without(self.loop, self.products, [*self.by_row, *self.by_column], fill_both)
+        return rows, columns

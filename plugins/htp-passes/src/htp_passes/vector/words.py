@@ -23,6 +23,7 @@ from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
 
 UNSCALED_GROUP = 512  # a longer sum goes in blocks, to stay accurate
 _UNROLL = 4
+_DEEPEST, _MOST_ROWS = 4096, 192  # of a packed band
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,16 @@ class WordFormat:
     def result(self) -> DType:
         return f32 if self.is_scaled else self.total
 
+    def tile(self, machine: Simd) -> tuple[int, int]:
+        """The rows and the vectors of a register tile. Scaled sums take two registers each, and planes need a few."""
+        usual = machine.blocking(f32)
+        rows = usual.rows - (self.planes > 1 and machine.registers < 32)
+        return rows, 2 if self.is_scaled else usual.columns // usual.lanes
+
     def plane(self, builder: Builder, words: Value, number: int) -> Value:
         bits, low = self.bits, number * self.bits
+        if bits == 32:
+            return builder.op("bitcast", words, dtype=self.right)
         if self.together == 1 and self.right is bf16:
             return builder.op("bitcast", words & -65536 if number else words << 16, dtype=f32)
         if self.together == 1:
@@ -103,9 +112,10 @@ def multiply_words(
 ) -> None:
     """`c = a @ b`, or `c += a @ b`, where `b` is `c`'s width of dense `panels` from the column `start`.
 
-    The `scales` of the rows and of the columns have a row for each group; a vector read of the second may overrun.
+    The `scales` of the rows and of the columns have a row for each group; reads may pass their ends.
     """
     width = panels.shape[2]
+    assert isinstance(width, int)
     stem = "_".join(map(str, ["word_product", form.left, form.right, form.bits, form.total, width, form.group]))
     routine = nests.module.routine(stem + "_scaled" * form.is_scaled, partial(_product, form, width))
     tables = [each for view in (panels, *scales) for each in nests.matrix_arguments(view)[:2]]
@@ -120,31 +130,24 @@ def _table(nests: Nests, name: str, dtype: DType) -> View:
 
 def _product(form: WordFormat, width: int, nests: Nests) -> None:
     """A band of packed rows stays in the L2 cache. Strips of the panels pass it, each fetched during the one before."""
-    builder, machine, lanes = nests.builder, nests.machine, nests.machine.lanes
+    builder, machine, lanes, named = nests.builder, nests.machine, nests.machine.lanes, nests.named
     m, n, k, start = nests.size_parameters("m", "n", "k", "start")
     c, a = nests.matrix_parameter("c", form.result, (m, n)), nests.matrix_parameter("a", form.left, (m, k))
     b = _table(nests, "b", i32)
     scales = [_table(nests, name, f32) for name in ("row_scales", "column_scales") if form.is_scaled]
     accumulates = builder.parameter("accumulates", TileType(bool_))
-    blocking, named = machine.blocking(f32), nests.named
-    columns, most_rows = blocking.columns, blocking.rows - (form.planes > 1 and machine.registers < 32)
-    layer_step = max(machine.l2 // 4 // (4 * columns) * form.fields // form.group, 1) * form.group
-    padded = named(round_up(minimum(k, layer_step), form.group if form.bias else 4 * lanes), "padded")
-    pitch = named(round_up(padded, 4 * lanes) + LINE // form.element.itemsize, "pitch")
-    room = maximum(machine.l2 * 3 // 8 // (pitch * form.element.itemsize), most_rows)
-    band_step = named(round_up(cdiv(maximum(m, 1), cdiv(maximum(m, 1), room)), most_rows), "band_step")
-    packed = nests.scratch(form.element, (band_step, pitch), padded=False)
+    (most_rows, count_of_vectors), size = form.tile(machine), form.element.itemsize
+    columns = count_of_vectors * lanes
+    layer_step = max(min(machine.l2 // 16 // columns * form.fields, _DEEPEST) // form.group, 1) * form.group
+    room = maximum(machine.l2 * 3 // 8 // (maximum(minimum(k, layer_step), LINE) * size), most_rows)
+    band_step = named(round_up(cdiv(maximum(m, 1), cdiv(maximum(m, 1), minimum(room, _MOST_ROWS))), most_rows), "band")
+    # A constant pitch leaves one register for all the rows, and a line more puts them in different cache sets.
+    packed = nests.scratch(form.element, (band_step, round_up(layer_step, 2 * LINE) + LINE // size), padded=False)
     sums = nests.scratch(form.result, (most_rows, columns))
     origin = start // lanes * lanes
 
-    def vectors(column: Index) -> list[Index]:
-        """The first column of each vector of a strip. Those past the matrix repeat its last one."""
-        last = (start + n - 1) // lanes * lanes
-        return [named(minimum(column + at, last), "first") for at in range(0, columns, lanes)]
-
-    def pointers(firsts: list[Index], layer: Index) -> list[Value]:
-        offsets = (each // width * b.strides[0] + each % width + layer // form.fields * width for each in firsts)
-        return [builder.op("vec.advance", b.pointer, each, named="right") for each in offsets]
+    def offset(column: Index) -> Index:
+        return column // width * b.strides[0] + column % width
 
     with (
         builder.spans(0, m, band_step, "band") as (band, rows),
@@ -152,22 +155,23 @@ def _product(form: WordFormat, width: int, nests: Nests) -> None:
     ):
         builder.do("vec.poll")
         depth, adds = named(minimum(thickness, k), "depth"), accumulates | builder.op("gt", layer, 0)
-        starts = _pack(nests, form, packed.narrowed(0, (0, rows, 1)), a.sliced([(band, rows, 1), (layer, depth, 1)]))
-        words, tiles = named(cdiv(depth, form.fields), "words"), cdiv(rows, most_rows)
+        tiles, words = named(cdiv(rows, most_rows), "tiles"), named(cdiv(depth, form.fields), "words")
+        band_rows = packed.narrowed(0, (0, tiles * most_rows, 1))
+        starts = _pack(nests, form, band_rows, a.sliced([(band, rows, 1), (layer, depth, 1)]))
         with builder.range(origin, start + n, columns, "column") as column:
-            firsts = vectors(column)
-            following = [column + columns + at for at in range(0, columns, lanes)]
+            last = (start + n - 1) // lanes * lanes  # vectors past the matrix repeat its last one
+            bases = (offset(named(minimum(column + at, last), "first")) for at in range(0, columns, lanes))
+            vectors = [builder.op("vec.advance", b.pointer, each + layer // form.fields * width) for each in bases]
+            ahead = named(offset(column + round_up(columns, width)) - offset(column), "ahead")
             first = named(maximum(column, start), "from")
             count = named(minimum(column + columns, start + n) - first, "count")
-            strip = _Strip(nests, form, pointers(firsts, layer), pointers(following, layer), width, words, sums)
             with builder.spans(0, rows, most_rows, "row") as (row, height):
-                factors = [
-                    replace(scales[0], offset=scales[0].at((layer // form.group, band + row))),
-                    *(replace(scales[1], offset=scales[1].at((layer // form.group, x - origin))) for x in firsts),
-                ] if scales else []  # fmt: skip
-                these = (row, height, 1)
-                share = (row // most_rows, tiles)
-                strip.multiply(packed.narrowed(0, these), starts and starts.narrowed(0, these), factors, share)
+                corners = zip(scales, (band + row, column - origin), strict=False)
+                factors = [replace(each, offset=each.at((layer // form.group, at))) for each, at in corners]
+                own = packed.narrowed(0, (row, height, 1)), starts and starts.narrowed(1, (row, height, 1))
+                _Tiles(
+                    nests, form, *own, vectors, width, words, factors, sums, ahead, row // most_rows, tiles
+                ).multiply()
                 found = Stored(sums.sliced([(0, height, 1), (first - column, count, 1)]))
                 deliver(nests, c.sliced([(band + row, height, 1), (first - start, count, 1)]), found, adds)
 
@@ -175,10 +179,12 @@ def _product(form: WordFormat, width: int, nests: Nests) -> None:
 def _pack(nests: Nests, form: WordFormat, packed: View, matrix: View) -> View | None:
     """Rows as the instruction's other operand. It gives what each group's sums start from, to cancel the bias."""
     builder, (rows, depth), register = nests.builder, matrix.shape, nests.machine.vector_bytes // form.element.itemsize
-    padded = round_up(depth, form.group if form.bias else form.fields)
+    padded, zero = round_up(depth, form.group if form.bias else form.fields), Uniform(0, form.element)
     tile = Stored(matrix) if matrix.dtype is form.element else converted(Stored(matrix), in_registers(form.element))
-    nests.write(packed.narrowed(1, (0, depth, 1)), tile)
-    nests.write(packed.narrowed(1, (depth, padded - depth, 1)), Uniform(0, form.element))
+    nests.write(packed.sliced([(0, rows, 1), (0, depth, 1)]), tile)
+    nests.write(packed.sliced([(0, rows, 1), (depth, padded - depth, 1)]), zero)
+    if form.total.is_float:  # a register tile may have a spare row, and a subnormal there would be slow
+        nests.write(packed.sliced([(rows, minimum(rows % 2, packed.shape[0] - rows), 1), (0, padded, 1)]), zero)
     if form.planes > 1 and form.together > 1:
         length = max(register, form.fields)
         order = [at * form.planes + plane for plane in range(form.planes) for at in range(form.together)]
@@ -188,101 +194,104 @@ def _pack(nests: Nests, form: WordFormat, packed: View, matrix: View) -> View | 
             builder.do("vec.write", packed.pointer, place, builder.op("vec.shuffle", line, line, pattern=pattern))
     if not form.bias:
         return None
-    groups = packed.reshaped((rows, padded // form.group, form.group), (packed.strides[0], form.group, 1))
+    groups = packed.reshaped((padded // form.group, rows, form.group), (form.group, packed.strides[0], 1))
     totals = reduce_tile(nests, converted(Stored(groups), i32), "sum", 2)
     return nests.stored(mapped("op.mul", i32, totals, Uniform(-form.bias, i32)))
 
 
 @dataclass(frozen=True)
-class _Strip:
-    """A register tile's width of the right matrix, `words` deep: a pointer for each vector, and for the next's."""
+class _Tiles:
+    """Up to a register tile's `rows`, times a strip of the right matrix, `words` deep, with a pointer for each vector.
+
+    The next strip lies `ahead`, and this is one of a band's `tiles`, which share out the fetching of it.
+    """
 
     nests: Nests
     form: WordFormat
+    rows: View
+    starts: View | None
     vectors: list[Value]
-    ahead: list[Value]
     width: int
     words: Index
+    factors: list[View]
     results: View
+    ahead: Index
+    number: Index
+    tiles: Index
 
-    def multiply(self, rows: View, starts: View | None, factors: list[View], share: tuple[Index, Index]) -> None:
-        """Fills `results`. Of the band's register tiles this is one, and it does that share of the fetching."""
+    def multiply(self, height: int = 1) -> None:
         most = self.results.shape[0]
         assert isinstance(most, int)
+        is_enough = height == most or self.nests.at_most(self.rows.shape[0], height)
+        self.nests.builder.choose(is_enough, partial(self._tile, height), partial(self.multiply, min(2 * height, most)))
 
-        def lowest(height: int) -> None:
-            tile = partial(self._tile, height, rows, starts, factors, share)
-            is_enough = height == most or self.nests.at_most(rows.shape[0], height)
-            self.nests.builder.choose(is_enough, tile, partial(lowest, min(2 * height, most)))
-
-        lowest(1)
-
-    def _tile(
-        self, height: int, rows: View, starts: View | None, factors: list[View], share: tuple[Index, Index]
-    ) -> None:
+    def _tile(self, height: int) -> None:
         nests, builder, form, lanes = self.nests, self.nests.builder, self.form, self.nests.machine.lanes
-        # Rows past the last one repeat it.
-        numbers = [nests.named(builder.facts.minimum(at, rows.shape[0] - 1), "row") for at in range(height)]
-        word = form.total if form.together == 1 else i32
-        lefts = [builder.op("vec.advance", rows.pointer, rows.at((each, 0)), named="left") for each in numbers]
-        lefts = [builder.op("vec.retype", each, dtype=word) for each in lefts]
         places = [(row, column) for row in range(height) for column in range(len(self.vectors))]
         zeros, size = builder.full(0, form.result, (lanes,)), form.group // form.fields
-        for row, column in places:
-            builder.do("vec.write", self.results.pointer, self.results.at((row, column * lanes)), zeros)
-        pace = nests.named(cdiv(self.width, share[1]), "pace")
+        totals = {place: builder.variable(zeros, "total") for place in places}
         unroll = next(each for each in range(max(_UNROLL // form.planes, 2), 0, -1) if size % each == 0)
+        pace = nests.named(cdiv(self.width, self.tiles), "pace")
         with builder.spans(0, self.words, size, "group") as (first, count):
-            sums: Sums = {}
-            for row, number in enumerate(numbers):
-                start = builder.op("vec.read", starts.pointer, starts.at((number, first // size))) if starts else 0
-                line = builder.full(start, form.total, (lanes,))
-                sums |= {(row, column): builder.variable(line, "sum") for column in range(len(self.vectors))}
+            group, starts = nests.named(first // size, "group"), self.starts
+            values = (
+                builder.op("vec.read", starts.pointer, starts.at((group, at))) if starts else 0 for at in range(height)
+            )
+            lines = [builder.full(each, form.total, (lanes,)) for each in values]
+            sums = {(row, column): builder.variable(lines[row], "sum") for row, column in places}
             whole = first + count // unroll * unroll
             with builder.range(first, whole, unroll, "word") as at:
-                for pointer in self.ahead[:: max(self.width // lanes, 1)]:
-                    lines = max(unroll * self.width * 4 // LINE, 1)
-                    for line_number in range(lines):
-                        offset = (share[0] * self.words + at) * pace + line_number * unroll * pace // lines
-                        builder.do("vec.prefetch", pointer, offset, level=2)
-                self._add(sums, lefts, [at + each for each in range(unroll)])
+                self._fetch(self.ahead + (self.number * self.words + at) * pace, unroll, height)
+                self._add(sums, height, [at + each for each in range(unroll)])
             with builder.range(whole, first + count, named="word") as at:
-                self._add(sums, lefts, [at])
-            self._deliver(sums, factors, numbers, first // size)
+                self._add(sums, height, [at])
+            self._add_group(totals, sums, group)
+        for (row, column), variable in totals.items():
+            builder.do("vec.write", self.results.pointer, self.results.at((row, column * lanes)), builder.get(variable))
 
-    def _add(self, sums: Sums, lefts: list[Value], words: list[Index]) -> None:
+    def _fetch(self, offset: Index, words: int, height: int) -> None:
+        """The tallest tiles mostly come several to a band, so each asks for half of the lines that it reads."""
+        lines = max(words * self.width * 4 // LINE // (1 + (height == self.results.shape[0])), 1)
+        level = 1 if self.form.is_scaled else 2  # a narrow strip of small elements fits in the L1 cache
+        for pointer in self.vectors[:: self.width // self.nests.machine.lanes]:
+            for line in range(lines):
+                self.nests.builder.do("vec.prefetch", pointer, offset + line * LINE // 4, level=level)
+
+    def _add(self, sums: Sums, height: int, words: list[Index]) -> None:
         builder, form, lanes = self.nests.builder, self.form, self.nests.machine.lanes
+        left = builder.op("vec.advance", self.rows.pointer, self.rows.offset, named="left")
+        left = builder.op("vec.retype", left, dtype=form.total if form.together == 1 else i32)
+        pitch = self.rows.strides[0] // form.together
         running = {place: builder.get(variable) for place, variable in sums.items()}
-        is_unsigned = form.element is i8 and self.nests.machine.unsigned_dot
         for word in words:
             line = [builder.op("vec.read", each, word * self.width, lanes=lanes) for each in self.vectors]
             for number in range(form.planes):
                 plane = [form.plane(builder, each, number) for each in line]
-                for row, left in enumerate(lefts):
-                    factor = builder.full(
-                        builder.op("vec.read", left, word * form.planes + number), left.dtype, (lanes,)
-                    )
+                for row in range(height):
+                    element = builder.op("vec.read", left, row * pitch + word * form.planes + number)
+                    factor = builder.full(element, left.dtype, (lanes,))
                     for column, vector in enumerate(plane):
-                        operands = factor, vector, running[row, column]
-                        if form.together == 1:
-                            running[row, column] = add_product(self.nests, *operands)
-                        else:
-                            running[row, column] = builder.op(
-                                "vec.dot", *operands, dtype=form.element, unsigned=is_unsigned
-                            )
+                        running[row, column] = self._add_product(factor, vector, running[row, column])
         for place, variable in sums.items():
             builder.set(variable, running[place])
 
-    def _deliver(self, sums: Sums, factors: list[View], numbers: list[Index], group: Index) -> None:
+    def _add_product(self, left: Value, right: Value, total: Value) -> Value:
+        if self.form.together == 1:
+            return add_product(self.nests, left, right, total)
+        is_unsigned = self.form.element is i8 and self.nests.machine.unsigned_dot
+        return self.nests.builder.op("vec.dot", left, right, total, dtype=self.form.element, unsigned=is_unsigned)
+
+    def _add_group(self, totals: Sums, sums: Sums, group: Index) -> None:
         builder, lanes = self.nests.builder, self.nests.machine.lanes
-        columns = [builder.op("vec.read", each.pointer, each.at((group, 0)), lanes=lanes) for each in factors[1:]]
+        tables = [builder.op("vec.advance", each.pointer, each.at((group, 0))) for each in self.factors]
+        columns = [
+            builder.op("vec.read", x, at * lanes, lanes=lanes) for x in tables[1:] for at in range(len(self.vectors))
+        ]
         for (row, column), variable in sums.items():
-            place = self.results.at((row, column * lanes))
-            part, before = builder.get(variable), builder.op("vec.read", self.results.pointer, place, lanes=lanes)
-            if factors:
-                scale = builder.op("vec.read", factors[0].pointer, factors[0].at((group, numbers[row])))
-                scaled = builder.cast(part, f32) * columns[column]
-                total = add_product(self.nests, scaled, builder.full(scale, f32, (lanes,)), before)
+            part, before = builder.get(variable), builder.get(totals[row, column])
+            if tables:
+                scale = builder.full(builder.op("vec.read", tables[0], row), f32, (lanes,))
+                total = add_product(self.nests, builder.cast(part, f32) * columns[column], scale, before)
             else:
                 total = before + part
-            builder.do("vec.write", self.results.pointer, place, total)
+            builder.set(totals[row, column], total)
