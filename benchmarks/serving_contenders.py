@@ -129,7 +129,7 @@ def bandwidth() -> float:
 def _transformer(folder: Path) -> Any:
     from transformers import AutoModelForCausalLM
 
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32", use_kernels=False).eval()
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32").eval()
     _generate(model, 2)
     return model
 

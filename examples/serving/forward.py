@@ -9,10 +9,11 @@ import htp_wsp as wsp
 
 P, R, T = tl.dims("P R T")
 
-SCHEDULE = wsp.Schedule(
-    wsp.on("cpu"),
-    wsp.on("cuda", wsp.megakernel()),
-)
+
+def schedule(form: Format) -> wsp.Schedule:
+    """On a CPU, rows are encoded as they are normalised, and the two halves of the MLP meet in the cache."""
+    fused = [] if form.dtype is tl.f32 else [wsp.fuse("rms_norm", "encode")]
+    return wsp.Schedule(wsp.on("cpu", wsp.tile("gated.n", 256), *fused), wsp.on("cuda", wsp.megakernel()))
 
 
 class Types:

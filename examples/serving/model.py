@@ -7,7 +7,7 @@ import numpy as np
 import weights
 from checkpoint import Checkpoint, refusal
 from formats import FORMATS
-from forward import SCHEDULE, forward_step
+from forward import forward_step, schedule
 from llama_kernels import BLOCK, PAGE
 
 import htp
@@ -45,7 +45,7 @@ class Model:
         if not target.startswith("cpu"):
             form, ends = (replace(each, is_packed=False) for each in (form, ends))
         cache_dtype = tl.f32 if precision == "f32" else tl.f16
-        self.package = htp.compile(wsp.schedule(forward_step(config, form, ends, cache_dtype), SCHEDULE), target)
+        self.package = htp.compile(wsp.schedule(forward_step(config, form, ends, cache_dtype), schedule(form)), target)
         self._forward = self.package.simulate if simulate else self.package
         angles = np.arange(config.context, dtype=np.float32)[:, None] * checkpoint.frequencies().astype(np.float32)
         self._turns = np.stack([np.cos(angles), np.sin(angles)], 1)

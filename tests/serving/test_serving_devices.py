@@ -11,7 +11,7 @@ import tiny_llama
 import weights
 from checkpoint import Checkpoint, Config
 from formats import FORMATS
-from forward import SCHEDULE, decoder_layer, forward_step
+from forward import decoder_layer, forward_step, schedule
 from llama_kernels import BLOCK, PAGE
 from model import Chunk, Model
 
@@ -75,6 +75,6 @@ def test_the_step_runs_as_one_launch_on_the_emulated_gpu(checkpoint):
 @pytest.mark.skipif(not os.environ.get("HTP_SLOW_TESTS"), reason="NVRTC takes half a minute; set HTP_SLOW_TESTS=1")
 def test_the_step_of_the_default_model_compiles_to_one_launch():
     config, form = Config(30, 576, 1536, 9, 3, 64, 49152, 8192), replace(FORMATS["f32"], is_packed=False)
-    package = htp.compile(wsp.schedule(forward_step(config, form, form, tl.f32), SCHEDULE), "cuda")
+    package = htp.compile(wsp.schedule(forward_step(config, form, form, tl.f32), schedule(form)), "cuda")
     for (launch,) in launches(package):
         assert package.read(f"codegen/{launch['symbol']}.cubin").startswith(b"\x7fELF")

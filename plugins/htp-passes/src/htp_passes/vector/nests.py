@@ -111,6 +111,20 @@ class Nests:
             return a if condition else b
         return self.builder.op("select", condition, a, b, named=named).index
 
+    def either_view(self, condition: Operand, a: View, b: View) -> View:
+        """One of two views of the same rank, with the second's shape."""
+        builder = self.builder
+        address = builder.op("variable", (), dtype=a.dtype, tensor=True, named="address")
+
+        def point_at(view: View) -> None:
+            builder.set(address, builder.op("vec.as_tensor", builder.op("vec.advance", view.pointer, view.offset)))
+
+        builder.choose(condition, lambda: point_at(a), lambda: point_at(b))
+        strides = (
+            x if x == y else self.either(condition, x, y, "step") for x, y in zip(a.strides, b.strides, strict=True)
+        )
+        return View(builder.op("vec.base", builder.get(address)), b.shape, tuple(strides), a.roots | b.roots)
+
     def new_slot(self, taken: Sequence[Index] = ()) -> Index:
         """One of some slots that nothing else has, which at run time is none of `taken`."""
         first, builder = self.module.slots, self.builder

@@ -101,32 +101,19 @@ class WordPanelled(Panelled):
             return panels, self.start
         assert isinstance(width, int)
         first, count = self.start // width, cdiv(self.start % width + self.shape[1], width)
-        address, pitch = (
-            builder.op("variable", (), dtype=i32, tensor=True),
-            builder.variable(panels.strides[0], "pitch"),
-        )
-        builder.set(
-            address, builder.op("vec.as_tensor", builder.op("vec.advance", panels.pointer, panels.at((first, 0, 0))))
-        )
-        with builder.when(builder.op("ne", odd, 0)):
-            copy, skipped = nests.scratch(i32, (count, words, width), padded=False), top % fields
-            with nests.points((count, words)) as (panel, word):
-                kept = minimum(height - word * fields, fields)
-                low, high = (
-                    builder.op("vec.read", panels.pointer, panels.at((first + panel, word + at, 0)), lanes=width)
-                    for at in (0, (skipped + kept - 1) // fields)
-                )
-                unsigned = builder.op("bitcast", low, dtype=u32)
-                low = builder.op("bitcast", unsigned >> builder.cast(skipped * self.bits, u32), dtype=i32)
-                joined = low | high << builder.cast(32 - skipped * self.bits, i32)
-                mask = builder.cast(builder.op("shl", 1, kept * self.bits) - 1, i32)
-                builder.do("vec.write", copy.pointer, copy.at((panel, word, 0)), joined & mask)
-            builder.set(address, builder.op("vec.as_tensor", copy.pointer))
-            builder.set(pitch, copy.strides[0])
-        strides = (builder.get(pitch).index, width, 1)
-        return View(
-            builder.op("vec.base", builder.get(address)), panels.shape, strides, panels.roots
-        ), self.start % width
+        is_odd, skipped = builder.op("ne", odd, 0), top % fields
+        copy = nests.scratch(i32, (nests.either(is_odd, count, 0, "count"), words, width), padded=False)
+        with nests.points(copy.shape[:2]) as (panel, word):
+            kept = minimum(height - word * fields, fields)
+            low, high = (
+                builder.op("vec.read", panels.pointer, panels.at((first + panel, word + at, 0)), lanes=width)
+                for at in (0, (skipped + kept - 1) // fields)
+            )
+            low = builder.op("bitcast", low, dtype=u32) >> builder.cast(skipped * self.bits, u32)
+            joined = builder.op("bitcast", low, dtype=i32) | high << builder.cast(32 - skipped * self.bits, i32)
+            mask = builder.cast(builder.op("shl", 1, kept * self.bits) - 1, i32)
+            builder.do("vec.write", copy.pointer, copy.at((panel, word, 0)), joined & mask)
+        return nests.either_view(is_odd, copy, panels.narrowed(0, (first, count, 1))), self.start % width
 
 
 def multiply_panels(nests: Nests, c: View, a: View, b: Panelled, accumulates: bool) -> None:

@@ -8,11 +8,12 @@ The loop stays, to work out the scales and to run its checks. One product then d
 
 from __future__ import annotations
 
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any
 
 from htp_passes.storage import is_tile, widens
 from htp_passes.vector.panels import WordPanelled
-from htp_passes.vector.tiles import Stored, Uniform, mapped
+from htp_passes.vector.tiles import Stored, Tile, Uniform, mapped
 from htp_passes.vector.views import View
 from htp_passes.vector.words import WordFormat, multiply_words
 from htp_tile import symbolic
@@ -163,24 +164,45 @@ class ScaledLoop:
         return True
 
     def _scales(self, lowering: Lowering, groups: Index, skipped: Index) -> tuple[View, View]:
-        """Runs the loop, to fill a table for the rows and one for the columns, whose first `skipped` are unused."""
-        nests, axis, (m, n) = lowering.nests, self._axis, lowering.mapped(self._variable.shape)
+        """Runs the loop, to fill a table for the rows and one for the columns, whose first `skipped` are unused.
+
+        Where the columns' scales are such a table already, they stay where they are.
+        """
+        nests, builder, (m, n) = lowering.nests, lowering.builder, lowering.mapped(self._variable.shape)
         rows, columns = (nests.scratch(f32, (groups, size + nests.machine.lanes)) for size in (m, n))
-        group = (symbolic.symbol(axis.index) - lowering.mapped(axis.start)) // (self._group if axis.size else 1)
+        start, step = lowering.mapped(self._axis.start), self._group if self._axis.size else 1
+        group = (symbolic.symbol(self._axis.index) - start) // step
+        given: list[View] = []
 
-        def fill(table: View, factors: list[Operand], constant_along: int) -> None:
-            total = lowering.typed(Uniform(1.0, f32))
-            for factor in (lowering.typed(lowering.tile(each, f32)) for each in lowering.mapped(tuple(factors))):
-                total = mapped("op.mul", f32, total, factor.narrowed(constant_along, 0) if factor.shape else factor)
-            for part, _ in total.parts():
-                if isinstance(part, Stored) and not part.view.is_scratch and part.shape and not constant_along:
-                    part.ahead = n * part.view.strides[-1]  # the next span's arrive while the product runs
-            nests.write(table, total)
+        def product(factors: list[Operand], constant_along: int) -> Tile:
+            tiles = [lowering.typed(lowering.tile(each, f32)) for each in lowering.mapped(tuple(factors))]
+            lines = [each.narrowed(constant_along, 0) if each.shape else each for each in tiles]
+            return reduce(partial(mapped, "op.mul", f32), lines) if lines else lowering.typed(Uniform(1.0, f32))
 
-        def fill_both() -> None:
-            with lowering.builder.when(nests.where(nests.at_most(1, m), nests.at_most(1, n))):
-                fill(rows.sliced([group, (0, m, 1)]), self.by_row, 1)
-                fill(columns.sliced([group, (skipped, n, 1)]), self.by_column, 0)
+        def is_usable(table: View) -> Operand:
+            lanes = nests.machine.lanes
+            return nests.where(nests.is_one(table.strides[1]), nests.is_one(skipped + n % lanes + 1))
 
-        lowering.loop_without(self.loop, self.products, [*self.by_row, *self.by_column], fill_both)
-        return rows, columns
+        def fill() -> None:
+            with builder.when(nests.where(nests.at_most(1, m), nests.at_most(1, n))):
+                nests.write(rows.sliced([group, (0, m, 1)]), product(self.by_row, 1))
+                given.extend(self._as_table(line := product(self.by_column, 0), start, step))
+                copy = nests.retyped(columns, given[0].dtype) if given else columns
+                write = partial(nests.write, copy.sliced([group, (skipped, n, 1)]), line)
+                builder.choose(bool(given) and is_usable(given[0]), lambda: None, write)
+
+        lowering.loop_without(self.loop, self.products, [*self.by_row, *self.by_column], fill)
+        if not given:
+            return rows, columns
+        return rows, nests.either_view(is_usable(given[0]), given[0], nests.retyped(columns, given[0].dtype))
+
+    def _as_table(self, line: Tile, start: Index, step: int) -> list[View]:
+        """The memory of which each turn loads the next row, if it does."""
+        if not isinstance(line, Stored) or line.view.is_scratch or line.view.pointer.name in self._inside:
+            return []
+        view, turn = line.view, symbolic.symbol("<turn>")
+        first, second, every = (
+            symbolic.substitute(view.offset, {self._axis.index: start + step * x}) for x in (0, 1, turn)
+        )
+        is_regular = every == first + turn * (second - first) and self._inside.isdisjoint(symbolic.names(every))
+        return [view.reshaped((1, *view.shape), (second - first, *view.strides), first)] if is_regular else []

@@ -5,6 +5,7 @@ The words go to the dot-product instructions as they lie. Every row is summed in
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -22,7 +23,7 @@ from htp_tile.normal.values import Value
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, round_up
 
 UNSCALED_GROUP = 512  # a longer sum goes in blocks, to stay accurate
-_UNROLL = 4
+_UNROLL = 96  # products in a turn of the innermost loop
 _DEEPEST, _MOST_ROWS = 4096, 192  # of a packed band
 
 
@@ -112,12 +113,16 @@ def multiply_words(
 ) -> None:
     """`c = a @ b`, or `c += a @ b`, where `b` is `c`'s width of dense `panels` from the column `start`.
 
-    The `scales` of the rows and of the columns have a row for each group; reads may pass their ends.
+    The `scales` of the rows and of the columns have a row for each group; reads may pass the end of the
+    first's rows. The second's begin at a whole vector of the panels, and are whole vectors.
     """
     width = panels.shape[2]
     assert isinstance(width, int)
     stem = "_".join(map(str, ["word_product", form.left, form.right, form.bits, form.total, width, form.group]))
-    routine = nests.module.routine(stem + "_scaled" * form.is_scaled, partial(_product, form, width))
+    dtypes = [each.dtype for each in scales]
+    routine = nests.module.routine(
+        stem + "".join(f"_{x}_scaled" for x in dtypes[1:]), partial(_product, form, width, dtypes)
+    )
     tables = [each for view in (panels, *scales) for each in nests.matrix_arguments(view)[:2]]
     matrices = (*nests.matrix_arguments(c), *nests.matrix_arguments(a), *tables)
     nests.builder.do("call", routine, *c.shape, a.shape[1], start, *matrices, accumulates)
@@ -128,13 +133,13 @@ def _table(nests: Nests, name: str, dtype: DType) -> View:
     return View(pointer, (), (step.index, 1), frozenset([name]))
 
 
-def _product(form: WordFormat, width: int, nests: Nests) -> None:
+def _product(form: WordFormat, width: int, scale_dtypes: list[DType], nests: Nests) -> None:
     """A band of packed rows stays in the L2 cache. Strips of the panels pass it, each fetched during the one before."""
     builder, machine, lanes, named = nests.builder, nests.machine, nests.machine.lanes, nests.named
     m, n, k, start = nests.size_parameters("m", "n", "k", "start")
     c, a = nests.matrix_parameter("c", form.result, (m, n)), nests.matrix_parameter("a", form.left, (m, k))
     b = _table(nests, "b", i32)
-    scales = [_table(nests, name, f32) for name in ("row_scales", "column_scales") if form.is_scaled]
+    scales = [_table(nests, *each) for each in zip(("row_scales", "column_scales"), scale_dtypes, strict=False)]
     accumulates = builder.parameter("accumulates", TileType(bool_))
     (most_rows, count_of_vectors), size = form.tile(machine), form.element.itemsize
     columns = count_of_vectors * lanes
@@ -160,13 +165,14 @@ def _product(form: WordFormat, width: int, nests: Nests) -> None:
         starts = _pack(nests, form, band_rows, a.sliced([(band, rows, 1), (layer, depth, 1)]))
         with builder.range(origin, start + n, columns, "column") as column:
             last = (start + n - 1) // lanes * lanes  # vectors past the matrix repeat its last one
-            bases = (offset(named(minimum(column + at, last), "first")) for at in range(0, columns, lanes))
+            firsts = [named(minimum(column + at, last), "first") for at in range(0, columns, lanes)]
+            bases = map(offset, firsts)
             vectors = [builder.op("vec.advance", b.pointer, each + layer // form.fields * width) for each in bases]
             ahead = named(offset(column + round_up(columns, width)) - offset(column), "ahead")
             first = named(maximum(column, start), "from")
             count = named(minimum(column + columns, start + n) - first, "count")
             with builder.spans(0, rows, most_rows, "row") as (row, height):
-                corners = zip(scales, (band + row, column - origin), strict=False)
+                corners = [(scales[0], band + row), *((scales[1], x - origin) for x in firsts)] if scales else []
                 factors = [replace(each, offset=each.at((layer // form.group, at))) for each, at in corners]
                 own = packed.narrowed(0, (row, height, 1)), starts and starts.narrowed(1, (row, height, 1))
                 _Tiles(
@@ -230,22 +236,36 @@ class _Tiles:
         places = [(row, column) for row in range(height) for column in range(len(self.vectors))]
         zeros, size = builder.full(0, form.result, (lanes,)), form.group // form.fields
         totals = {place: builder.variable(zeros, "total") for place in places}
-        unroll = next(each for each in range(max(_UNROLL // form.planes, 2), 0, -1) if size % each == 0)
+        most = min(max(_UNROLL // (form.planes * len(places)), 2), 8)
+        unroll = next(each for each in range(most, 0, -1) if size % each == 0)
         pace = nests.named(cdiv(self.width, self.tiles), "pace")
-        with builder.spans(0, self.words, size, "group") as (first, count):
-            group, starts = nests.named(first // size, "group"), self.starts
-            values = (
-                builder.op("vec.read", starts.pointer, starts.at((group, at))) if starts else 0 for at in range(height)
-            )
-            lines = [builder.full(each, form.total, (lanes,)) for each in values]
+
+        def add_group(group: Index, count: Index) -> None:
+            starts, first, whole = self.starts, group * size, count // unroll * unroll
+            values = [builder.op("vec.read", starts.pointer, starts.at((group, x))) for x in range(height) if starts]
+            lines = [builder.full(each, form.total, (lanes,)) for each in values or [0] * height]
             sums = {(row, column): builder.variable(lines[row], "sum") for row, column in places}
-            whole = first + count // unroll * unroll
-            with builder.range(first, whole, unroll, "word") as at:
-                self._fetch(self.ahead + (self.number * self.words + at) * pace, unroll, height)
-                self._add(sums, height, [at + each for each in range(unroll)])
-            with builder.range(whole, first + count, named="word") as at:
-                self._add(sums, height, [at])
+            if form.is_scaled and count != size:
+                whole = 0  # a last, short group is rare
+            if whole != 0:
+                with (
+                    builder.range(first, first + whole, unroll, "word") if whole != unroll else nullcontext(first) as at
+                ):
+                    self._fetch(self.ahead + (self.number * self.words + at) * pace, unroll, height)
+                    self._add(sums, height, [at + each for each in range(unroll)])
+            if whole != count:
+                with builder.range(first + whole, first + count, named="word") as at:
+                    self._add(sums, height, [at])
             self._add_group(totals, sums, group)
+
+        if form.is_scaled:
+            with builder.range(0, self.words // size, named="group") as group:
+                add_group(group, size)
+            with builder.when(builder.op("ne", self.words % size, 0)):
+                add_group(self.words // size, self.words % size)
+        else:
+            with builder.spans(0, self.words, size, "group") as (first, count):
+                add_group(first // size, count)
         for (row, column), variable in totals.items():
             builder.do("vec.write", self.results.pointer, self.results.at((row, column * lanes)), builder.get(variable))
 
@@ -284,9 +304,9 @@ class _Tiles:
     def _add_group(self, totals: Sums, sums: Sums, group: Index) -> None:
         builder, lanes = self.nests.builder, self.nests.machine.lanes
         tables = [builder.op("vec.advance", each.pointer, each.at((group, 0))) for each in self.factors]
-        columns = [
-            builder.op("vec.read", x, at * lanes, lanes=lanes) for x in tables[1:] for at in range(len(self.vectors))
-        ]
+        columns = [builder.cast(builder.op("vec.read", each, 0, lanes=lanes), f32) for each in tables[1:]]
+        for each in tables[1:2]:
+            builder.do("vec.prefetch", each, 2 * len(self.vectors) * lanes)
         for (row, column), variable in sums.items():
             part, before = builder.get(variable), builder.get(totals[row, column])
             if tables:
