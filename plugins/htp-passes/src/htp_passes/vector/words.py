@@ -1,6 +1,7 @@
 """Products whose right matrix is panels of 32-bit words, each holding neighbours along the depth.
 
-The words go to the dot-product instructions as they lie. Every row is summed in the same order, however many there are.
+The words go to the dot-product instructions as they lie; an f32 is a word of one.
+Every row is summed in the same order, however many there are.
 """
 
 from __future__ import annotations
@@ -113,8 +114,8 @@ def multiply_words(
 ) -> None:
     """`c = a @ b`, or `c += a @ b`, where `b` is `c`'s width of dense `panels` from the column `start`.
 
-    The `scales` of the rows and of the columns have a row for each group; reads may pass the end of the
-    first's rows. The second's begin at a whole vector of the panels, and are whole vectors.
+    The two `scales` have a row for each group. Those of `c`'s rows are read up to a register tile past their end, and
+    those of its columns by the same whole vectors as the panels.
     """
     width = panels.shape[2]
     assert isinstance(width, int)
@@ -271,6 +272,8 @@ class _Tiles:
 
     def _fetch(self, offset: Index, words: int, height: int) -> None:
         """The tallest tiles mostly come several to a band, so each asks for half of the lines that it reads."""
+        if height == 1 and not self.form.is_scaled:
+            return  # streams that nothing holds up are quickest left to the hardware
         lines = max(words * self.width * 4 // LINE // (1 + (height == self.results.shape[0])), 1)
         level = 1 if self.form.is_scaled else 2  # a narrow strip of small elements fits in the L1 cache
         for pointer in self.vectors[:: self.width // self.nests.machine.lanes]:
