@@ -243,8 +243,10 @@ class _Tiles:
 
         def add_group(group: Index, count: Index) -> None:
             starts, first, whole = self.starts, group * size, count // unroll * unroll
-            values = [builder.op("vec.read", starts.pointer, starts.at((group, x))) for x in range(height) if starts]
-            lines = [builder.full(each, form.total, (lanes,)) for each in values or [0] * height]
+            lines = [builder.full(0, form.total, (lanes,))] * height
+            if starts:
+                values = (builder.op("vec.read", starts.pointer, starts.at((group, row))) for row in range(height))
+                lines = [builder.full(each, form.total, (lanes,)) for each in values]
             sums = {(row, column): builder.variable(lines[row], "sum") for row, column in places}
             if form.is_scaled and count != size:
                 whole = 0  # a last, short group is rare
