@@ -36,8 +36,12 @@ class Checkpoint:
     def __init__(self, name: str | Path = DEFAULT_MODEL) -> None:
         self.name, self.folder = str(name), _folder(str(name))
         self.settings = given = self.json("config.json")
-        if given.get("model_type") != "llama" or given.get("hidden_act", "silu") != "silu":
-            raise refusal(f"{name} is a {given.get('model_type')} model", "name one of the Llama architecture")
+        if (architecture := given.get("model_type")) is None:
+            raise refusal(f"the config.json of {name} lacks `model_type`", "save it with `transformers`")
+        if architecture != "llama":
+            raise refusal(f"{name} is a {architecture} model", "name one of the Llama architecture")
+        if (activation := given.get("hidden_act", "silu")) != "silu":
+            raise refusal(f"the `hidden_act` of {name} is {activation!r}", "name a model with silu")
         if given.get("attention_bias") or given.get("mlp_bias") or given.get("quantization_config"):
             raise refusal(f"{name} has biases, or is quantised already", "name one with plain float weights")
         hidden, heads = self._number(given, "hidden_size"), self._number(given, "num_attention_heads")

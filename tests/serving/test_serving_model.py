@@ -149,6 +149,8 @@ def cut_short(folder):
         (lambda folder: (folder / "model.safetensors").unlink(), "safetensors"),
         (cut_short, "model.safetensors"),
         (edited(model_type="gpt2"), "gpt2"),
+        (lambda folder: (folder / "config.json").write_text("{}"), "lacks `model_type`"),
+        (edited(hidden_act="gelu"), "`hidden_act` .* is 'gelu'"),
         (edited(attention_bias=True), "biases"),
         (edited(tie_word_embeddings=False), "lm_head"),
         (edited(rope_scaling={"rope_type": "yarn"}), "yarn"),
