@@ -36,7 +36,7 @@ def contenders(case: Any, peers: list[str]) -> dict[str, Callable[[], Any]]:
         "NumPy": case.numpy and (lambda: case.numpy(*arrays)),
         "PyTorch": lambda: case.torch(*tensors),
         "torch.compile": lambda: compiled(*tensors),
-        "jax.jit": lambda: jitted(*on_device).block_until_ready(),
+        "jax.jit": lambda: jax.block_until_ready(jitted(*on_device)),
     }
     return {name: call for name, call in calls.items() if call and name in ("HTP", *peers)}
 
@@ -46,11 +46,13 @@ def check(case: Any, calls: dict[str, Callable[[], Any]]) -> None:
     import numpy as np
 
     def as_f64(result: Any) -> Any:
+        if isinstance(result, tuple):
+            return np.concatenate([as_f64(each).ravel() for each in result])
         return result.double().numpy() if hasattr(result, "double") else np.asarray(result).astype(np.float64)
 
-    ours = as_f64(calls["HTP"]())
+    ours = case.compared(as_f64(calls["HTP"]()))
     for name, call in calls.items():
-        error = np.abs(as_f64(call()) - ours).max() / np.abs(ours).max()
+        error = np.abs(case.compared(as_f64(call())) - ours).max() / np.abs(ours).max()
         if not error <= case.tolerance:
             raise SystemExit(f"{case.name}: HTP and {name} differ by {error:.1e} of the largest value")
 
@@ -73,9 +75,10 @@ def measure(options: argparse.Namespace) -> None:
     """In a process of its own, since the peers read their thread settings once."""
     if options.worker == 1 and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # the only way to hold JAX to one core
-    from cpu_cases import CASES
+    import cpu_cases
+    import gallery_cases
 
-    for case in CASES:
+    for case in (*cpu_cases.CASES, *gallery_cases.CASES):
         if not options.only or any(word.lower() in case.name.lower() for word in options.only):
             calls = contenders(case, options.peers)
             check(case, calls)

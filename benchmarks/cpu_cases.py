@@ -43,6 +43,8 @@ class Case:
     tolerance: float = 1e-4
     prepare: Callable[..., Any] = lambda *arrays: arrays
     """Turns the inputs into the kernel's arguments, once, before it is timed."""
+    compared: Callable[[np.ndarray], np.ndarray] = lambda result: result
+    """What the contenders must agree on."""
 
 
 def normal(*shapes: tuple[int, ...], dtype: Any = np.float32) -> Callable[[], list[np.ndarray]]:
