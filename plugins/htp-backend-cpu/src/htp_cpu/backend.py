@@ -33,6 +33,7 @@ class CpuBackend(htp.Backend):
             "hoist",
             "orient",
             "pack-once",
+            "combine-atomics",
             "choose-tile-sizes",
             "obey-hints",
             htp.Slot("slot.sized-tiles"),

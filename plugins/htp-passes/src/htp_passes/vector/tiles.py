@@ -11,7 +11,9 @@ from htp_passes.vector.views import View, in_registers, inner_axis
 from htp_tile.dtypes import DType, f32, i64
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand
-from htp_tile.symbolic import Expr, Index, minimum
+from htp_tile.symbolic import Expr, Index, maximum, minimum
+
+_GATHERED_AHEAD = 4096  # bytes of rows that are asked for early
 
 
 class Tile:
@@ -200,7 +202,9 @@ class Gathered(Tile):
         outer = inner_axis(self.shape[:-1])
         if step.is_fast and self._is_scattered and outer is not None and isinstance(row := point[outer], int | Expr):
             # Hardware prefetchers can't guess which row is next.
-            following = (*point[:outer], minimum(row + 1, self.shape[outer] - 1), *point[outer + 1 :])
+            row_bytes = maximum(self.shape[-1] * self._view.dtype.itemsize, _GATHERED_AHEAD // 8)
+            ahead = row + maximum(_GATHERED_AHEAD // row_bytes, 1)
+            following = (*point[:outer], minimum(ahead, self.shape[outer] - 1), *point[outer + 1 :])
             step.prefetch(self._view, [each.at(step, following if each.shape else ()) for each in self.inputs[3:]])
         fills_itself = mask is True or getattr(self.inputs[2], "is_zero", False)
         return value if fills_itself else step.apply("op.select", [mask, value, fill])
