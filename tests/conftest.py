@@ -1,5 +1,6 @@
 """Keeps the tests away from the user's cache and settings."""
 
+import gc
 import signal
 
 import pytest
@@ -7,6 +8,12 @@ from hypothesis import settings
 
 settings.register_profile("htp", derandomize=True, deadline=None, database=None)
 settings.load_profile("htp")
+
+
+def pytest_collection_finish():
+    """The collector would otherwise go through PyTorch, JAX and every test again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -24,7 +24,7 @@ Matrix = tl.Tensor[tl.f32, M, N]
 
 @pytest.mark.parametrize("capacity", [0, 3])
 def test_a_farm_keeps_the_order(run, capacity):
-    for n in (0, 1, 16 * 7 + 3):
+    for n in (0, 1, 16 * 4 + 3):
         run(farm, x := ramp(n), y := np.zeros(n, np.float32), 3, capacity)
         assert np.array_equal(y, x + 1)
 

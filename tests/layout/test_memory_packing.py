@@ -154,7 +154,7 @@ def test_every_snapshot_runs_and_nothing_packs_the_panels(where):
     snapshots = sorted((package.path / "ir").glob("*.py"))
     for path in snapshots:
         assert np.array_equal(Reference(package, f"ir/{path.name}").call(a, lay.relayout(b, lay.Panels())), a @ b)
-    assert "def panel_product" in snapshots[-1].read_text() and "packed_product" not in snapshots[-1].read_text()
+    assert "def word_product" in snapshots[-1].read_text() and "packed_product" not in snapshots[-1].read_text()
 
 
 @pytest.mark.parametrize("facet", [lay.Panels(), lay.Bits(4)], ids=repr)
