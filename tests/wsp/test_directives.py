@@ -329,6 +329,8 @@ def test_a_limit_on_memory_sizes_an_open_loop(machine):
     assert 2 * loops(found)[0].axes[0].step * 32 * 4 <= 2048
 
 
-@pytest.mark.parametrize(("target", "seeds"), [("cpu", range(30, 50)), (GPU, range(2, 4)), ("cuda:sm_90a", range(4, 8))])
+@pytest.mark.parametrize(
+    ("target", "seeds"), [("cpu", range(30, 50)), (GPU, range(2, 4)), ("cuda:sm_90a", range(4, 8))]
+)
 def test_a_random_legal_schedule_of_a_random_workload_changes_nothing(target, seeds, tmp_path):
     assert sum(len(random_workloads.check(seed, target, tmp_path)) for seed in seeds) >= len(seeds)
