@@ -17,6 +17,7 @@ import fake_nccl
 import numpy as np
 import pytest
 from mpi4py import MPI
+from spreading import facets
 
 import htp
 import htp_distributed as dist
@@ -145,14 +146,6 @@ def a_maximum_with_nan_and_a_scalar():
     assert np.asarray(total) == 36
 
 
-def facets(rank):
-    for uses in product(["copy", "sum", *range(rank)], repeat=2):
-        for axes in (grid.names, grid.names[::-1]):
-            dims = [[axis for axis, use in zip(axes, uses, strict=True) if use == dim] for dim in range(rank)]
-            pending = [lay.Partial(axis) for axis, use in zip(axes, uses, strict=True) if use == "sum"]
-            yield lay.Dist(grid, *(lay.Shard(*each) if each else lay.Replicate() for each in dims), *pending)
-
-
 def every_collective():
     pending, everywhere = lay.Dist(mesh, lay.Partial("tp")), lay.Dist(mesh)
     for length, old, new, calls in [
@@ -170,7 +163,7 @@ def every_collective():
         same(fetched(moved.to_local()), whole[moved.index])
     for dtype in DTYPES:
         shape = tuple(map(int, random.choice([1, 2, 3, 5], random.integers(4))))
-        whole, choices = np.asarray(random.integers(0, 7, shape).astype(dtype)), list(facets(len(shape)))
+        whole, choices = np.asarray(random.integers(0, 7, shape).astype(dtype)), list(facets(grid, len(shape)))
         array = dist.shard(on_gpu(whole), choices[random.integers(len(choices))])
         with asking(...):
             moved = array.relayout(choices[random.integers(len(choices))])

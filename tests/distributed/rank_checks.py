@@ -1,13 +1,13 @@
 """Checks that every rank of a real job runs, each against NumPy. Rank 0 prints the name of each that passes."""
 
 import sys
-from itertools import product
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pytest
 from mpi4py import MPI
+from spreading import facets
 
 import htp
 import htp_distributed as dist
@@ -50,20 +50,11 @@ def programs_of_one_process():
         alone.test_a_ring_of_uneven_shards("numpy", n)
 
 
-def facets(rank):
-    """Every way to spread so many dims over the grid."""
-    for uses in product(["copy", "sum", *range(rank)], repeat=2):
-        for axes in (grid.names, grid.names[::-1]):
-            dims = [[axis for axis, use in zip(axes, uses, strict=True) if use == dim] for dim in range(rank)]
-            pending = [lay.Partial(axis) for axis, use in zip(axes, uses, strict=True) if use == "sum"]
-            yield lay.Dist(grid, *(lay.Shard(*each) if each else lay.Replicate() for each in dims), *pending)
-
-
 def every_relayout():
     random = np.random.default_rng(SIZE)
     for _ in range(150):
         shape = tuple(random.choice([0, 1, 2, 3, 5, 8], random.integers(4), p=[0.05, 0.15, 0.2, 0.2, 0.2, 0.2]))
-        dtype, choices = DTYPES[random.integers(len(DTYPES))], list(facets(len(shape)))
+        dtype, choices = DTYPES[random.integers(len(DTYPES))], list(facets(grid, len(shape)))
         whole = np.asarray(random.integers(0, 7, shape).astype(dtype))
         array = dist.shard(whole, choices[random.integers(len(choices))])
         moved = array.relayout(choices[random.integers(len(choices))])

@@ -37,7 +37,7 @@ class Sharded:
     @property
     def index(self) -> tuple[slice, ...]:
         """Where the shard lies in the whole array."""
-        return own_box(self.facet, self.shape, self.job).within(placing.whole_box(self.shape))[:-1]
+        return own_box(self.facet, self.shape, self.job).within(Box.whole(self.shape))[:-1]
 
     def to_local(self) -> Any:
         """This rank's shard, not a copy. On a device it is an array that has DLPack."""
@@ -113,7 +113,7 @@ def own_box(facet: Any, shape: Sequence[int], job: Job | None) -> Box:
         raise htp.Error("dist.bad-usage", f"a distribution is a `lay.Dist`, not {describe(facet)}", hint=hint)
     checked_dims(facet, shape, least=0)
     if job is None:
-        return placing.whole_box(shape)
+        return Box.whole(shape)
     placing.require_fit(facet.mesh, job)
     return placing.box_of(facet, shape, job.rank)
 
@@ -164,7 +164,7 @@ def shard(array: Any, facet: Dist) -> Sharded:
         return Sharded(local, facet, whole.shape, job, fabric)
     local = np.zeros(box.shape, whole.dtype.newbyteorder("=") if not whole.dtype.isnative else whole.dtype)
     if job is None or placing.is_first(facet.mesh, facet.partial, job.rank):
-        local[...] = whole[box.within(placing.whole_box(whole.shape))]
+        local[...] = whole[box.within(Box.whole(whole.shape))]
     return Sharded(local, facet, whole.shape, job)
 
 

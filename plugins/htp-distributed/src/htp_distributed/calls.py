@@ -14,7 +14,9 @@ from htp_distributed import dtensors, placing, world
 from htp_distributed.arrays import Sharded, dtensors_among, fabric_of, own_box
 from htp_distributed.engines.base import Fabric, Fabrics
 from htp_distributed.jobs import WHOLE_ARRAY, Job
+from htp_distributed.memory import phantom_of
 from htp_distributed.ranks import Rank
+from htp_distributed.routes import Box
 from htp_layout.distribution.placements import Dist
 from htp_layout.distribution.program import MeshProgram
 from htp_tile.calling.arguments import Arrangement
@@ -122,7 +124,9 @@ class _Entry:
         with job.checking(self._what):
             rank = self._load(arranged := self._arrange(args, kwargs))
             given, export = self._taken(arranged)
-            dims = self._general.dims([_phantom(each) if isinstance(each, Sharded) else each for each in given])
+            dims = self._general.dims(
+                [phantom_of(each.shape, each.dtype) if isinstance(each, Sharded) else each for each in given]
+            )
             owns = [self._own(at, each) if at in self._facets else each for at, each in enumerate(given)]
             _, at_risk = self._of_shards.check(owns)
             shards = [
@@ -160,7 +164,7 @@ class _Entry:
     def _own(self, at: int, value: Any) -> Any:
         if isinstance(value, Sharded):
             return value.local
-        return value[own_box(self._facets[at], value.shape, self._job).within(placing.whole_box(value.shape))]
+        return value[own_box(self._facets[at], value.shape, self._job).within(Box.whole(value.shape))]
 
     def _shard(self, at: int, value: Any, own: Array, is_at_risk: bool) -> Array:
         """A view of the caller's memory, where that will do. On the host, staging copies what a write may change."""
@@ -229,10 +233,6 @@ class _Entry:
             whole = (self._allocate if is_here else self._general.allocate)(at, shape)
             self._gather(local, facet, whole, "a result")
         return whole.item() if is_scalar else export(whole) if export else whole
-
-
-def _phantom(array: Sharded) -> Array:
-    return np.broadcast_to(np.zeros((), array.dtype), array.shape)
 
 
 def _sampled(array: Array) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from htp_distributed.engines.base import Fabric, Partition
 from htp_distributed.jobs import Job, require_same
-from htp_distributed.memory import neutral, wire_combine, wire_dtype
+from htp_distributed.memory import as_bytes, neutral, wire_combine, wire_dtype
 from htp_distributed.routes import Box, Route, tiles_in_order
 from htp_layout.distribution.placements import Mesh
 from htp_tile.calling.arrays import Array
@@ -57,9 +57,9 @@ class Exchanges:
         elif route.call == "reduce_scatter":
             done = group.reduce_scatter(send, receive, [each.size for each in wishes], wire_combine(x.dtype, combine))
         elif route.call == "all_gather":
-            done = group.all_gather(_bytes(send), _bytes(receive), received)
+            done = group.all_gather(as_bytes(send), as_bytes(receive), received)
         else:
-            done = group.all_to_all(_bytes(send), sent, _bytes(receive), received)
+            done = group.all_to_all(as_bytes(send), sent, as_bytes(receive), received)
         self._job.wait(done, eager=True)
         for box, piece in () if is_direct else _pieces(receive, arriving):
             if combine:
@@ -76,11 +76,11 @@ class Exchanges:
             require_same(f"the shape of {what}", {members[at]: shape, members[to]: shapes[to][1]})
         if by % count == 0:
             return self._memory.copy(out, x)
-        whole, own = _all_of(out), _all_of(x)
+        whole, own = Box.whole(out.shape), Box.whole(x.shape)
         is_direct = self._is_ready(out, whole, [whole], "")
         receive = out if is_direct else self._memory.empty(out.shape, out.dtype)
         send, to, source = self._packed(x, own, [own], ""), (position + by) % count, (position - by) % count
-        self._job.wait(self._group.shift(_bytes(send), to, _bytes(receive), source), eager=True)
+        self._job.wait(self._group.shift(as_bytes(send), to, as_bytes(receive), source), eager=True)
         if not is_direct:
             self._memory.copy(out, receive)
 
@@ -91,7 +91,7 @@ class Exchanges:
         memory.copy(changes, bits.type(0) if before is None and self._team.position else x.view(bits))
         if before is not None:
             memory.toggle(changes, before.view(bits))
-        self.exchange(what, changes, _all_of(x), merged, _all_of(x), "max", shape=x.shape)
+        self.exchange(what, changes, Box.whole(x.shape), merged, Box.whole(x.shape), "max", shape=x.shape)
         if before is not None:
             memory.toggle(merged, before.view(bits))
         memory.copy(x, merged.view(x.dtype))
@@ -113,14 +113,6 @@ class Exchanges:
             elif held.size:
                 self._memory.copy(piece, x[held.within(block)])
         return packed
-
-
-def _all_of(array: Array) -> Box:
-    return Box((0,) * array.ndim, array.shape)
-
-
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
 
 
 def _pieces(flat: Array, boxes: Sequence[Box]) -> Iterator[tuple[Box, Array]]:

@@ -15,6 +15,16 @@ from htp_tile.calling.memory import aligned_empty, reach
 from htp_tile.normal.statements import Op
 
 
+def as_bytes(array: Array) -> Array:
+    """Of a row-major array, whose memory it shares."""
+    return array.reshape(-1).view(np.uint8)
+
+
+def phantom_of(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An array that has a shape and a type, and takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
 def wire_dtype(dtype: np.dtype[Any], combine: str) -> np.dtype[Any]:
     """What values travel as when they are reduced. Engines lack narrow floats and i16, and ignore NaN in a maximum."""
     if not combine:

@@ -51,10 +51,6 @@ def box_of(facet: Dist, shape: Sequence[int], rank: int) -> Box:
     return Box(tuple(start for start, _ in pieces), tuple(size for _, size in pieces))
 
 
-def whole_box(shape: Sequence[int]) -> Box:
-    return Box((0,) * len(shape), tuple(shape))
-
-
 def is_first(mesh: Mesh, axes: Sequence[str], rank: int) -> bool:
     """Of a sum that becomes pending over these axes, the first rank keeps it all, and the others zeros."""
     return not any(coordinates(mesh, rank)[axis] for axis in axes)

@@ -73,7 +73,7 @@ def _sent(op: Op, members: list[Any]) -> int:
         return dtype.itemsize * sum(math.prod(shape) for shape, _, by in members if by % len(members))
     if op.name == "mesh.merge":
         dtype, combine = np.dtype(f"u{dtype.itemsize}"), "max"
-        blocks = wishes = [Box((0,) * len(shape), shape) for (shape,) in members]
+        blocks = wishes = [Box.whole(shape) for (shape,) in members]
     else:
         combine = op.attrs.get("combine", "")
         blocks, wishes = [Box(at, shape) for shape, at, *_ in members], [Box(*each[2:]) for each in members]

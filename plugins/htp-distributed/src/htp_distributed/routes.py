@@ -14,6 +14,10 @@ class Box(NamedTuple):
     start: tuple[int, ...]
     shape: tuple[int, ...]
 
+    @classmethod
+    def whole(cls, shape: Sequence[int]) -> Box:
+        return cls((0,) * len(shape), tuple(shape))
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)

@@ -20,6 +20,8 @@ import htp
 from htp_distributed import environment, files, placing, stored, world
 from htp_distributed.arrays import Sharded
 from htp_distributed.jobs import Job
+from htp_distributed.memory import phantom_of
+from htp_distributed.routes import Box
 from htp_distributed.running import fitting, starting
 from htp_tile.calling import signature_of
 from htp_tile.calling.arrays import Array
@@ -49,7 +51,7 @@ class Reader(Site):
             tensor = name if len(stored.names_in(path)) > 1 else None
         source = self._sources[name] = stored.locate(path, tensor)
         self._words[name] = path if tensor is None else f"{path}:{tensor}"
-        return _phantom(source.shape, source.native)
+        return phantom_of(source.shape, source.native)
 
     def _arguments(
         self, signature: Signature, given: dict[str, Any], random: Sequence[str], seed: int, make: inputs.Make | None
@@ -67,7 +69,7 @@ class Reader(Site):
 
     def _whole(self, name: str, phantom: Array) -> Array:
         out = np.empty(phantom.shape, phantom.dtype, "F" if self._sources[name].is_fortran else "C")
-        self._source(name, phantom).read(placing.whole_box(out.shape), out)
+        self._source(name, phantom).read(Box.whole(out.shape), out)
         return out
 
     def job(self, package: htp.Package, given: dict[str, Any], random: Sequence[str], seed: int) -> jobs.Job:
@@ -90,7 +92,9 @@ class Starter(Reader):
     def job(self, package: htp.Package, given: dict[str, Any], random: Sequence[str], seed: int) -> jobs.Job:
         fitting.facets_on(package, self._count)
         signature = signature_of(package)
-        arguments = self._arguments(signature, given, random, seed, lambda p, shape, _: _phantom(shape, p.dtype.dtype))
+        arguments = self._arguments(
+            signature, given, random, seed, lambda p, shape, _: phantom_of(shape, p.dtype.dtype)
+        )
         plain = replace(signature, parameters=tuple(replace(each, layout=None) for each in signature.parameters))
         GeneralPath(plain).dims([arguments[each.name] for each in signature.parameters])
         for name in given.keys() - self._words:
@@ -176,7 +180,7 @@ class OneRank(Reader):
 
         def made(name: str, array: Sharded) -> Array:
             shards[name] = array
-            return _phantom(array.shape, array.dtype)
+            return phantom_of(array.shape, array.dtype)
 
         arguments = self._arguments(signature, given, random, seed, make)
         for name in self._sources:
@@ -238,7 +242,7 @@ class _RankJob(jobs.Job):
 def _draw(array: Sharded, values: Values, is_kept: bool) -> None:
     """The values that one process would get. Every rank draws them all, a slab at a time, and keeps its own."""
     assert array.job
-    box, whole = placing.box_of(array.facet, array.shape, array.job.rank), placing.whole_box(array.shape)
+    box, whole = placing.box_of(array.facet, array.shape, array.job.rank), Box.whole(array.shape)
     is_in_one = array.dtype.kind in "biu" and array.dtype.itemsize < 4  # NumPy drops spare bits after each draw
     for slab in [whole] if is_in_one else stored.slabs(whole, array.dtype.itemsize):
         drawn = np.asarray(values(slab.shape))
@@ -248,7 +252,3 @@ def _draw(array: Sharded, values: Values, is_kept: bool) -> None:
 
 def _on_first(value: Any) -> Any:
     return value.gather(root=0) if isinstance(value, Sharded) else value
-
-
-def _phantom(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-    return np.broadcast_to(np.zeros((), dtype), shape)

@@ -10,6 +10,7 @@ import numpy as np
 import htp
 from htp.manifest import sha256
 from htp_distributed.jobs import Job, require_same
+from htp_distributed.memory import phantom_of
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.arrays import Array
 from htp_tile.calling.general import GeneralPath
@@ -64,7 +65,7 @@ class Arguments:
         if parameter.layout:
             raise self._absent(f"`{parameter.name}` has a declared layout, so it can't be None")
         dtype = parameter.dtype.dtype
-        return np.empty(shape, dtype) if parameter.written else np.broadcast_to(np.zeros((), dtype), shape)
+        return np.empty(shape, dtype) if parameter.written else phantom_of(shape, dtype)
 
     def _absent(self, message: str) -> htp.Error:
         hint = "pass None only on a rank that does not use the tensor"
@@ -75,8 +76,3 @@ def require_ranks(job: Job, count: int, why: str, where: htp.Location | None) ->
     if count > job.size:
         hint = f"start the job with at least {count} ranks, or run it in one process"
         raise htp.Error("dist.too-few-ranks", f"{why}, but the job has {job.size} ranks", where=where, hint=hint)
-
-
-def as_bytes(array: Array) -> Array:
-    """Of a row-major array, whose memory it shares."""
-    return array.reshape(-1).view(np.uint8)

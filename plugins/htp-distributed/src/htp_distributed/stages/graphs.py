@@ -13,7 +13,8 @@ import htp
 from htp_distributed import world
 from htp_distributed.engines.base import Done
 from htp_distributed.jobs import Job
-from htp_distributed.stages.arguments import Arguments, Holders, as_bytes, require_ranks
+from htp_distributed.memory import as_bytes
+from htp_distributed.stages.arguments import Arguments, Holders, require_ranks
 from htp_graph.binding import loaded, with_temporaries
 from htp_graph.plans import Plan, place_of
 from htp_tile.calling import array_entry, signature_of

@@ -9,7 +9,7 @@ import numpy as np
 import htp
 from htp_async.channels.networks import Network, Use, place
 from htp_distributed.jobs import Job
-from htp_distributed.stages.arguments import as_bytes
+from htp_distributed.memory import as_bytes
 from htp_tile.calling.arrays import Array
 
 _TAG = 20_001
