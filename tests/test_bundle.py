@@ -13,7 +13,8 @@ MEMBERS = {
 }
 PROJECTS = [member["project"] for member in MEMBERS.values()]
 NEEDS = {need for project in PROJECTS for need in project["dependencies"]}
-SIBLINGS = {need for need in NEEDS if need.startswith("htp-")}
+EXTRAS = {need for project in PROJECTS for extra in project.get("optional-dependencies", {}).values() for need in extra}
+SIBLINGS = {need for need in NEEDS | EXTRAS if need.startswith("htp-")}
 
 
 def packages(pyproject):

@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/*.md")])
 SOURCES = sorted([*ROOT.glob("core/src/**/*.py"), *ROOT.glob("plugins/*/src/**/*.py")])
 CODE = re.compile(r"[a-z][a-z0-9-]*(\.[a-z0-9][a-z0-9-]*)+")
+OPTIONAL = {"import torch": "torch", "import jax": "jax", "stablehlo.": "jaxlib"}
 
 
 def examples(page):
@@ -20,20 +21,39 @@ def examples(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
 def test_a_pages_python_blocks_run_as_one_file(page, tmp_path):
-    for optional in set(re.findall(r"^import (torch|jax)\b", "\n".join(examples(page)), re.MULTILINE)):
-        pytest.importorskip(optional)
+    for use, optional in OPTIONAL.items():
+        if any(use in block for block in examples(page)):
+            pytest.importorskip(optional)
     (tmp_path / "page.py").write_text("\n\n".join(examples(page)))
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 
 
-def test_links_lead_to_files():
-    broken = []
-    for page in PAGES:
-        prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-        links = re.findall(r"\]\(([^)#:\s]+)[)#]", prose)
-        broken += [f"{page.name}: {link}" for link in links if not (page.parent / link).exists()]
+def links(page):
+    """The file and the heading that each local link names."""
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    found = re.findall(r"\]\(([^)#:\s]*)#?([^):\s]*)\)", prose)
+    return [(page.parent / (path or page.name), heading) for path, heading in found]
+
+
+def headings(page):
+    titles = re.findall(r"^#+ (.*)", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_links_lead_to_files_and_headings():
+    broken = [
+        f"{page.name}: {file.name}#{heading}"
+        for page in PAGES
+        for file, heading in links(page)
+        if not file.exists() or (heading and heading not in headings(file))
+    ]
     assert broken == []
+
+
+def test_the_index_has_every_page():
+    index = ROOT / "docs/README.md"
+    assert set(ROOT.glob("docs/*.md")) - {file for file, _ in links(index)} == {index}
 
 
 def error_codes():

@@ -1,12 +1,15 @@
 """The kernels of examples/gallery give what plain NumPy gives in f64, with empty groups and odd sizes."""
 
+import os
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import htp
 from htp.cli import load_programs
+from htp_pto.runtime import headers
 
 KERNELS = {
     name: program
@@ -16,6 +19,20 @@ KERNELS = {
 RNG = np.random.default_rng(0)
 OFFSETS, ORDER = np.array([0, 3, 3, 4, 150]), RNG.permutation(150)
 GROUPS = [slice(*each) for each in pairwise(OFFSETS)]
+SLOW = pytest.mark.skipif(not os.environ.get("HTP_SLOW_TESTS"), reason="simulating takes minutes; set HTP_SLOW_TESTS=1")
+SIMULATED = [pytest.param(each, marks=SLOW) for each in ("cuda:sm_80", "cuda:sm_90a", "pto", "aie")]
+
+
+@pytest.fixture(params=["cpu", *SIMULATED])
+def target(request):
+    if request.param == "pto" and not os.environ.get("PTO_ISA_ROOT"):
+        headers.obtain()
+    return request.param
+
+
+@pytest.fixture
+def kernels(target):
+    return {name: each.on(target, simulate=target != "cpu") for name, each in KERNELS.items()}
 
 
 def rand(*shape):
@@ -70,9 +87,13 @@ def widened(arguments):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_against_numpy(name):
+def test_against_numpy(kernels, target, name):
     arguments, reference = CASES[name]
-    np.testing.assert_allclose(KERNELS[name](*arguments), reference(*widened(arguments)), atol=1e-4)
+    if (target, name) == ("aie", "experts"):
+        with pytest.raises(htp.Error, match="data decides how many turns"):
+            kernels[name](*arguments)
+        return
+    np.testing.assert_allclose(kernels[name](*arguments), reference(*widened(arguments)), atol=1e-4)
 
 
 def assert_gradients(loss, inputs, gradients):
@@ -85,25 +106,25 @@ def assert_gradients(loss, inputs, gradients):
         np.testing.assert_allclose((gradient * step).sum(), (up - down) / 2, rtol=1e-3)
 
 
-def test_attention_backward():
+def test_attention_backward(kernels):
     q, k, v, d_out = rand(4, 2, 301, 12)
     log_sums = np.log(np.exp(q @ k.mT / 12**0.5).sum(2))
-    gradients = KERNELS["attention_backward"](q, k, v, attention(q, k, v).astype(np.float32), log_sums, d_out)
+    gradients = kernels["attention_backward"](q, k, v, attention(q, k, v).astype(np.float32), log_sums, d_out)
     assert_gradients(lambda *inputs: (attention(*inputs) * d_out).sum(), (q, k, v), gradients)
 
 
-def test_layer_norm_backward():
+def test_layer_norm_backward(kernels):
     x, weight, d_y = rand(150, 70), rand(70), rand(150, 70)
 
     def loss(x, weight):
         return ((x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * weight * d_y).sum()
 
-    assert_gradients(loss, (x, weight), KERNELS["layer_norm_backward"](x, weight, d_y))
+    assert_gradients(loss, (x, weight), kernels["layer_norm_backward"](x, weight, d_y))
 
 
-def test_dropout():
+def test_dropout(kernels):
     x, residual = rand(2, 150, 70)
-    y = KERNELS["dropout_add"](x, residual, 0.25, 7)
+    y = kernels["dropout_add"](x, residual, 0.25, 7)
     is_kept = y != residual
     np.testing.assert_allclose(y, residual + is_kept * x / 0.75, atol=1e-5)
     assert abs(is_kept.mean() - 0.75) < 0.02

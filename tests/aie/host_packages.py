@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pytest
 
 import htp
 import htp_tile as tl
@@ -97,9 +96,3 @@ def package_of(files):
     manifest = {**signed.manifest, "artifacts": [{"path": path, "kind": "data", "sha256": "0" * 64} for path in files]}
     content = {path: text.encode() for path, text in {**files, MANIFEST: json.dumps(manifest)}.items()}
     return htp.Package(signed.path, content, signed.registry, htp.Config.find())
-
-
-def failure(call, *args):
-    with pytest.raises(htp.Error) as caught:
-        call(*args)
-    return caught.value

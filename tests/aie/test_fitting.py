@@ -129,6 +129,17 @@ def test_a_loop_whose_count_is_capped_reads_more_than_a_core_holds(count):
     agree(look_up, rand(301, 65), np.int32([300, 0, -7, 150, count]), rand(4, 65), M=301, N=65)
 
 
+def test_a_count_without_a_cap_is_named_as_the_cause_of_a_refusal():
+    @tl.kernel
+    def look_up(table: Matrix, rows: tl.Tensor[tl.i32, 5], y: tl.Tensor[tl.f32, 4, N]):
+        for i in range(rows[4]):
+            y[i, :] = table[rows[i], :]
+
+    with pytest.raises(htp.Error, match=r"(?s)data decides how many turns.*range\(min\(") as caught:
+        htp.compile(look_up.specialize(M=301, N=65), "aie")
+    assert caught.value.code == "aie.unsupported" and "range(rows[4])" in caught.value.where.text
+
+
 @tl.kernel
 def swapped(x: Matrix, y: Matrix):
     first, second = x[:, :], y[:, :]

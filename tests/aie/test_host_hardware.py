@@ -10,7 +10,8 @@ from types import ModuleType
 
 import numpy as np
 import pytest
-from host_packages import SMALL, X, failure, files_of, package_of, plan
+from catching import failure
+from host_packages import SMALL, X, files_of, package_of, plan
 
 import htp
 import htp_tile as tl

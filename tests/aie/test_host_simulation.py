@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from host_packages import ADD, SMALL, X, failure, files_of, package_of, plan
+from catching import failure
+from host_packages import ADD, SMALL, X, files_of, package_of, plan
 
 from htp_aie import host
 

@@ -1,6 +1,7 @@
 """The speed report and the picture."""
 
 import json
+from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
 
@@ -12,7 +13,9 @@ from hypothesis import strategies as st
 
 import htp
 from htp_aie.picture import draw
-from htp_aie.report import measure, report_files, speed_report
+from htp_aie.report import measure
+from htp_aie.report.speed import speed_report
+from htp_aie.report.text import report_files
 from htp_tile.pictures.dot import as_dot
 from htp_tile.pictures.svg import as_svg
 
@@ -30,11 +33,12 @@ def launch(*tensors, devices=("main",), status=None):
 def package(**files):
     files = {f"codegen/{name.replace('_', '.')}": text.encode() for name, text in files.items()}
     manifest = {"artifacts": [{"path": path} for path in files]}
-    return SimpleNamespace(name="f", target=SimpleNamespace(name="aie:npu1"), manifest=manifest, read=files.get)
+    target = SimpleNamespace(name="aie:npu1")
+    return SimpleNamespace(name="f", path=Path("out"), target=target, manifest=manifest, read=files.get)
 
 
 MATRICES = launch(*(tensor(name, at, 0, [256, 256], [1024, 4]) for at, name in enumerate("abc")))
-MATMUL = package(aie_mlir=matmul(256, 4), launch_json=json.dumps(MATRICES))
+MATMUL = package(aie_mlir=matmul(256, 4), launch_json=json.dumps({"abi": 1, **MATRICES}))
 
 
 def test_a_matmuls_report():

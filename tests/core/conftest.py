@@ -94,6 +94,7 @@ def python(tmp_path, install):
     """`python(*args)` runs a new process in which the toy plugin is installed, and the product's are switched off."""
     from importlib.metadata import entry_points
 
+    htp.registry()  # made once for the process, so it must not be made under the settings below
     install("toy", "htp_toy.plugin")
     (tmp_path / "htp.toml").write_text(f"[plugins]\ndisable = {sorted(entry_points(group='htp').names)}\n")
 

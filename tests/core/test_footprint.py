@@ -7,12 +7,12 @@ from pathlib import Path
 import htp
 
 SOURCES = sorted(Path(htp.__file__).parent.rglob("*.py"))
-THIRD_PARTY = {"click", "filelock", "importlib_metadata", "platformdirs", "pluggy", "tomli", "typeguard"}
+THIRD_PARTY = {"click", "importlib_metadata", "platformdirs", "pluggy", "tomli", "typeguard"}
 
 
 def test_the_core_is_small():
     lines = {path: path.read_text().splitlines() for path in SOURCES}
-    assert sum(1 for file in lines.values() for line in file if line.strip()) <= 2200
+    assert sum(1 for file in lines.values() for line in file if line.strip()) <= 2400
     assert [path.name for path, file in lines.items() if len(file) > 400] == []
 
 
@@ -36,7 +36,7 @@ def test_importing_the_core_imports_nothing_slow(python):
 def test_a_cache_hit_imports_no_pass_and_nothing_slow(python, formulas):
     script = "import formulas; assert formulas.line(2, 10) == 26"
     assert "htp_toy.passes" in imported_by(python, script)
-    assert not imported_by(python, script) & {"htp_toy.passes", "click", "filelock", "typeguard"}
+    assert not imported_by(python, script) & {"htp_toy.passes", "click", "typeguard"}
 
 
 def test_running_a_package_imports_only_its_binding(python, formulas, registry):

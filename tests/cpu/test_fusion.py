@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from guard_pages import guard_pages
 
 import htp
 import htp_tile as tl
@@ -240,3 +241,52 @@ def test_each_turn_of_a_loop_makes_a_new_tensor(target, n):
     x, out = whole_numbers(n), np.zeros((4, n), np.float32)
     generations.specialize(N=n).on(target)(x, 5, out)
     assert np.array_equal(out, [*(np.roll(x, steps) + steps for steps in (10, 8, 4)), np.ones(n)])
+
+
+@tl.kernel
+def nested(x: Vector, out: tl.Tensor[tl.f32, 3, N], turns: int):
+    kept, watched, crossed = x[:], x[:], x[:]
+    for i in range(turns):
+        before = watched
+        for _ in range(i):
+            for _ in range(turns):
+                kept, watched, crossed = kept + 1, watched + before, crossed - kept
+        kept, crossed = crossed + before, kept
+    out[0, :], out[1, :], out[2, :] = kept, watched, crossed
+
+
+@pytest.mark.parametrize("turns", [0, 1, 3])
+def test_tiles_that_nested_loops_carry(target, turns):
+    x, out, want = whole_numbers(21), *np.zeros((2, 3, 21), np.float32)
+    nested.function(x, want, turns)
+    nested.on(target)(x, out, turns)
+    np.testing.assert_array_equal(out, want)
+
+
+@tl.kernel
+def summed_rows(table: Matrix, ids: tl.Tensor[tl.i64, 9], divisors: tl.Tensor[tl.i64, 9]):
+    out = tl.empty((N,), tl.f32)
+    out[:] = tl.sum(table[ids[2:5] // divisors[2:5], :] + table[ids[ids[3:6]], :], axis=0)
+    return out
+
+
+@pytest.mark.parametrize("step", [1, -1, 3])
+def test_indices_past_a_slice_only_steer_prefetches(step):
+    table, ids, divisors = whole_numbers(6, 200), *np.zeros((2, 9 * abs(step)), np.int64)[:, ::step]
+    ids[:], divisors[2:5] = [2**62, 0, 4, 2, 3, 1, -(2**63), 2**40, -(2**63)], 1
+    divisors[6] = -1
+    with guard_pages():
+        got = htp.compile(summed_rows, "cpu")(table, ids, divisors)
+    np.testing.assert_array_equal(got, (table[ids[2:5]] + table[ids[ids[3:6]]]).sum(0))
+
+
+@tl.kernel
+def extremes(x: Vector) -> tuple[float, float, float, int]:
+    return tl.max(x[:]), tl.min(x[:]), tl.prod(x[:]), tl.argmax(x[:])
+
+
+@pytest.mark.parametrize("at, value", [(5, 3.0), (70_000, -2.0), (140_000, 0.5), (5, np.nan)])
+def test_a_long_row_is_reduced_across_its_blocks(at, value):
+    x = np.ones(140_001, np.float32)
+    x[at] = value
+    np.testing.assert_array_equal(extremes.on("cpu")(x), (x.max(), x.min(), x.prod(), x.argmax()))

@@ -67,6 +67,10 @@ def huge_matmul(state: Started, a: tl.Tensor[tl.f32, M, K], b: tl.Tensor[tl.f32,
 def huge_sum(state: tl.Tensor[tl.i64, 2], x: tl.Tensor[tl.f32, M, N]) -> float:
     state[0] = 1
     return tl.sum(tl.max(x[:, :], axis=1)) if M > 1 else tl.sum(x[0, :])
+
+@tl.kernel
+def no_columns(rows: int, columns: int):
+    return tl.zeros((rows, columns), tl.f32), tl.zeros((rows, 0), tl.f32)
 """
 
 
@@ -128,12 +132,17 @@ except KeyboardInterrupt:
         "endless_iterations(state)",
         "huge_sum(state, ones(1, 2**39))",
         "huge_sum(state, ones(2**22, 2**18))",
+        "huge_sum(state, ones(2, 2**38))",
         "huge_matmul(state, ones(512, 2**30), ones(2**30, 512), np.empty((512, 512), np.float32))",
     ],
     ids=lambda call: call.partition("(")[0],
 )
 def test_ctrl_c_stops_a_kernel_and_the_target_stays_usable(start, call):
     assert finish(start(INTERRUPT.format(call=call)))[0] == "stopped True\n"
+
+
+def test_an_empty_tile_takes_no_time_however_many_rows_it_has(start):
+    assert finish(start("print(no_columns(2**39, 0)[0].shape)"), timeout=60)[0] == f"({2**39}, 0)\n"
 
 
 def test_many_processes_share_one_compile(start, tmp_path):

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+from itertools import product as product_of
 
 import numpy as np
 import pytest
@@ -9,10 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import htp_tile as tl
+from htp_cpu import hardware
 
 M, N, K = tl.dims("M N K")
 T, U = tl.dtype_var("T"), tl.dtype_var("U")
 LIBC = ctypes.CDLL(None)
+NEEDS_AVX2 = pytest.mark.skipif("avx2" not in hardware.host().features, reason="this CPU has no AVX2")
 
 
 @tl.kernel
@@ -44,12 +47,24 @@ LAYOUTS = st.sampled_from(["rows", "rows", "columns", "reversed", "gaps"])
 @settings(max_examples=120)
 @given(SIZES, SIZES, SIZES, st.tuples(LAYOUTS, LAYOUTS, LAYOUTS))
 def test_any_shape_and_layout(operands, result, m, k, n, layouts):
+    check("cpu", operands, result, m, k, n, layouts)
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cpu:host-avx2", marks=NEEDS_AVX2)])
+def test_shapes_that_cross_the_blocks_of_each_routine(target):
+    shapes = [(1, 20000, 1), (1100, 9000, 1), (600, 70, 3), (3, 9000, 530), (1, 5000, 13), (2000, 3, 3), (1, 700, 1001)]
+    shapes += [(5, 1100, 1030), (50, 300, 4100), (140, 600, 70), (140, 300, 530), (29, 64, 301)]
+    for shape, layouts in product_of(shapes, product_of(["rows", "columns"], repeat=3)):
+        check(target, np.float32, np.float32, *shape, layouts)
+
+
+def check(target, operands, result, m, k, n, layouts):
     rng = np.random.default_rng(m + k + n)
     limit = 128 if operands is np.int8 else 9
     a, b = rng.integers(-limit, limit, (m, k)), rng.integers(-limit, limit, (k, n))
     want = a.astype(np.float64) @ b
     c, d = (guarded(np.full((m, n), 7, result), layouts[2]) for _ in range(2))
-    product.on("cpu")(guarded(a.astype(operands), layouts[0]), guarded(b.astype(operands), layouts[1]), c, d)
+    product.on(target)(guarded(a.astype(operands), layouts[0]), guarded(b.astype(operands), layouts[1]), c, d)
     assert np.array_equal(c, want)
     assert np.array_equal(d, 7 + 2 * want)
 

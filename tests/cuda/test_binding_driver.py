@@ -8,6 +8,7 @@ import binding_kernels as kernels
 import numpy as np
 import pytest
 import stand_ins
+from catching import failure
 
 import htp
 from htp.backends import resolve_target
@@ -25,12 +26,6 @@ def machine_with(capability, monkeypatch):
     machine = stand_ins.Machine([capability])
     monkeypatch.setattr(driver, "installed", lambda: machine.driver)
     return machine
-
-
-def failure(call, *args):
-    with pytest.raises(htp.Error) as caught:
-        call(*args)
-    return caught.value
 
 
 def test_no_driver_no_gpu_and_an_old_driver(monkeypatch):

@@ -9,6 +9,7 @@ from pathlib import Path
 import binding_kernels as kernels
 import numpy as np
 import pytest
+from catching import failure
 
 import htp
 import htp_cuda
@@ -23,12 +24,6 @@ X = np.arange(6 * 40, dtype=np.float32).reshape(6, 40)
 
 def simulated(kernel, target="cuda:sm_80"):
     return kernel.on(target, simulate=True)
-
-
-def failure(call, *args):
-    with pytest.raises(htp.Error) as caught:
-        call(*args)
-    return caught.value
 
 
 @pytest.mark.parametrize("x", [X, X.T, X[::-2, 1::3], np.broadcast_to(X[0], (3, 40)), X[:1], X[:0], X.astype(">f4")])

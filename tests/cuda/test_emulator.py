@@ -202,6 +202,7 @@ def test_a_launch_must_suit_the_kernel():
 @pytest.mark.parametrize(
     ("text", "code"),
     [("tex.1d.v4.s32.s32 %r1, %r1;", "unsupported"), ("add.fast.s32 %r1, %r1, 1;", "unsupported")]
+    + [("mov.b32 %r1, k_param_1;", "unsupported")]
     + [(text, "bad-ptx") for text in ("add.s32 %r1, %r1;", "mov.b32 %r999, 0;", "bra nowhere;", "mov.b64 %r1, 0;")],
 )
 def test_what_is_not_understood_is_refused_even_if_unreachable(text, code):

@@ -185,6 +185,7 @@ def test_without_mlir_only_its_template_is_refused(tmp_path):
     )
     printed = without_package("htp_mlir", script, tmp_path)
     assert printed.startswith("16.0\n") and "capability.unsupported" in printed and "`mlir.islands`" in printed
+    assert "install the plugin `htp-mlir`" in printed
 
 
 def test_without_nvrtc_the_error_says_what_to_install(tmp_path):

@@ -256,6 +256,13 @@ def hand_over(y: Vector, item: object):
     accept(y, items)
 
 
+class Unreadable:
+    __call__ = None  # so `offer` puts it
+
+    def __reduce__(self):
+        return int, ("no number",)
+
+
 def failures():
     """Each ends its job, so each has a communicator of its own."""
     talking = wsp.schedule(crossed, wsp.map("talk", "rank"))
@@ -265,6 +272,7 @@ def failures():
     for code, text, function, argument in [
         ("dist.tensor-shared", "`offer` on rank 0 writes `y`", handing, 1.0),
         ("dist.bad-item", "an item of `items`", handing, lambda: None),
+        ("dist.bad-item", "an item of `items`", handing, Unreadable()),
         ("csp.deadlock", "`talk#0` on rank 0, `talk#1` on rank 1", talking, np.array([3], np.float32)),
         ("csp.host-failed", "rank 1", pinned(broken, break_down=1), []),
         ("run.assertion-failed", "rank 1", serve, [1, 13]),

@@ -10,7 +10,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from fuzzer.checking import script
+from fuzzer.checking import INPUT_SETS, script
 from fuzzer.generator import generate
 from fuzzer.meshes import sharded
 from fuzzer.shrinking import shrink
@@ -23,6 +23,8 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("--target", default="cpu", help="the target to compare with numpy")
     parser.add_argument("--simulate", action="store_true", help="run it in its simulator")
+    parser.add_argument("--pipeline", help="compile it with this pipeline, such as cuda's `mlir`")
+    parser.add_argument("--inputs", nargs="+", type=int, default=INPUT_SETS, help="which sets of inputs to run")
     parser.add_argument("--mesh", action="store_true", help="shard the tensors at random")
     parser.add_argument("--without", nargs="+", default=[], help="float types that the target lacks")
     parser.add_argument("--programs", type=int, default=100, help="how many programs")
@@ -38,18 +40,21 @@ def parse_options():
 class Campaign:
     def __init__(self, options, folder):
         self.options, self.folder = options, folder
+        self.how = {"simulate": options.simulate, "pipeline": options.pipeline, "inputs": options.inputs}
         self.waiting = iter(range(options.seed, options.seed + options.programs))
         self.seeds_by_kind, self.failures = defaultdict(list), 0
-        self.lock, self.began = threading.Lock(), time.monotonic()
+        self.lock, self.began, self.is_stopped = threading.Lock(), time.monotonic(), False
 
     def work(self):
         options = self.options
-        worker = Worker(options.target, self.folder, options.simulate, options.timeout)
+        worker = Worker(options.target, self.folder, options.timeout, **self.how)
         try:
             for count, seed in enumerate(iter(lambda: next(self.waiting, None), None), 1):
                 program = generate(seed, options.statements, options.without)
                 program = sharded(program) if options.mesh else program
                 verdict = worker.check(program)
+                if self.is_stopped:  # Ctrl-C ends the worker too, which is no crash
+                    break
                 if verdict.failed:
                     if options.shrink and verdict.kind != "hang":
                         program, verdict = shrink(program, verdict, worker.check, options.shrink)
@@ -63,7 +68,7 @@ class Campaign:
     def save(self, program, verdict):
         path = self.options.out / re.sub(r"[^\w.]+", "-", verdict.kind) / f"seed_{program.seed}.py"
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(script(program, verdict, self.options.target, self.options.simulate))
+        path.write_text(script(program, verdict, self.options.target, **self.how))
         print(f"{verdict.kind}: {path}", flush=True)
 
     def record(self, seed, verdict):
@@ -90,7 +95,7 @@ def main():
             for job in [pool.submit(campaign.work) for _ in range(options.jobs)]:
                 job.result()
         finally:
-            campaign.waiting = iter(())
+            campaign.is_stopped = True
             campaign.summarise()
     return int(campaign.failures > 0)
 

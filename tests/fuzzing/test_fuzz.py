@@ -63,6 +63,12 @@ def test_sharding_changes_no_result(folder, seed):
     assert verdict.kind == "passed", f"{verdict.details}\n{program.source}"
 
 
+def test_a_chosen_pipeline_is_the_one_that_compiles(folder):
+    program = generate(0, 3)
+    assert check(program, "cuda:sm_80", folder, simulate=True, pipeline="mlir", inputs=[1]).kind == "passed"
+    assert "nonesuch" in check(program, "cuda:sm_80", folder, simulate=True, pipeline="nonesuch").details
+
+
 class SwapSubtraction(Rewriter):
     def op(self, op, args):
         super().op(op, args[::-1] if op.name == "op.sub" and op.result.shape else args)

@@ -9,6 +9,7 @@ from typing import Annotated
 import ml_dtypes
 import numpy as np
 import pytest
+from catching import failure
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -34,12 +35,6 @@ def ints(*shape, low=-1, high=0, dtype=np.int8):
 
 def values_for(facet):
     return ints(6, 21) if facet == lay.Bits(1) else ints(6, 21, low=-8, high=7)
-
-
-def refusal(function, *args):
-    with pytest.raises(htp.Error) as caught:
-        function(*args)
-    return caught.value
 
 
 @settings(max_examples=40)
@@ -176,11 +171,11 @@ def test_targets_with_no_handler_get_rewrites(facet):
 def test_other_arguments_are_refused_with_the_call_to_make(target):
     a, b = np.ones((2, 3), np.float32), np.ones((3, 4), np.float32)
     for wrong in (b, lay.relayout(b, lay.Panels(8))):
-        error = refusal(packed_matmul.on(target), a, wrong)
+        error = failure(packed_matmul.on(target), a, wrong)
         assert error.code == "call.layout-mismatch" and "lay.relayout(b, lay.Panels(width=16))" in error.hint
     packed = lay.relayout(b, lay.Panels())
-    assert refusal(packed_matmul.on(target), packed, packed).code == "call.layout-mismatch"
-    assert refusal(packed_matmul.on(target), b, packed).code == "call.dim-mismatch"
+    assert failure(packed_matmul.on(target), packed, packed).code == "call.layout-mismatch"
+    assert failure(packed_matmul.on(target), b, packed).code == "call.dim-mismatch"
 
 
 def test_values_that_do_not_fit_are_refused(target):
@@ -189,7 +184,7 @@ def test_values_that_do_not_fit_are_refused(target):
         return x[:, :]
 
     for function in (pack.on(target), lambda x: lay.relayout(x, lay.Bits(4))):
-        error = refusal(function, np.array([[7, -9, -8]], np.int8))
+        error = failure(function, np.array([[7, -9, -8]], np.int8))
         assert error.code == "layout.out-of-range" and "-9 is not from -8 to 7" in error.message
 
 
@@ -210,7 +205,7 @@ def test_what_a_packed_tensor_cannot_do():
         return x[:, :]
 
     for kernel in (shares_bytes, reshapes, is_sharded):
-        assert refusal(htp.compile, kernel, "numpy").code == "layout.unsupported"
+        assert failure(htp.compile, kernel, "numpy").code == "layout.unsupported"
 
 
 def test_a_plain_input_is_packed_for_a_called_kernel(target):

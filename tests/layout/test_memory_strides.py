@@ -5,6 +5,7 @@ from typing import Annotated
 
 import numpy as np
 import pytest
+from catching import failure
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -25,12 +26,6 @@ Rows = Annotated[Plain, lay.Order(0, 1)]
 
 def rand(*shape):
     return np.random.default_rng(0).standard_normal(shape).astype(np.float32)
-
-
-def refusal(function, *args):
-    with pytest.raises(htp.Error) as caught:
-        function(*args)
-    return caught.value
 
 
 def snapshot(package, name):
@@ -56,7 +51,7 @@ def test_a_fortran_result_of_a_padded_fortran_argument(where, m, n, padding):
 
 
 def test_another_order_is_refused_at_the_parameter(target):
-    error = refusal(double.on(target), rand(3, 4))
+    error = failure(double.on(target), rand(3, 4))
     assert error.code == "call.layout-mismatch" and "np.asfortranarray(x)" in error.hint
     assert error.where.text[error.where.column :].startswith("x: Fortran")
     assert np.array_equal(double.on(target)(rand(1, 4)), rand(1, 4) * 2)
@@ -68,7 +63,7 @@ def test_the_compiled_code_checks_strides_by_itself():
     unchecked = replace(signature, parameters=(replace(signature.parameters[0], layout=None),))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(binding, "signature_of", lambda _: unchecked)
-        error = refusal(binding.CpuBinding().load(package), rand(3, 4))
+        error = failure(binding.CpuBinding().load(package), rand(3, 4))
     assert error.code == "call.layout-mismatch" and "axis 0 of this tensor has the stride 4" in error.message
 
 
@@ -137,8 +132,8 @@ def test_fixed_strides(target):
     x = lay.relayout(rand(3, 5), lay.Strides(8, 1))
     y = shift.on(target)(x, x)  # the input is staged, in its own layout
     assert y.strides == (32, 4) and np.array_equal(y, rand(3, 5) + 1)
-    assert refusal(shift.on(target), rand(3, 5), rand(3, 5)).code == "call.layout-mismatch"
-    assert refusal(lay.relayout, rand(3, 9), lay.Strides(8, 1)).code == "layout.overlap"
+    assert failure(shift.on(target), rand(3, 5), rand(3, 5)).code == "call.layout-mismatch"
+    assert failure(lay.relayout, rand(3, 9), lay.Strides(8, 1)).code == "layout.overlap"
 
 
 def test_a_local_tensor_too_wide_for_its_strides(target):
@@ -147,7 +142,7 @@ def test_a_local_tensor_too_wide_for_its_strides(target):
         return lay.relayout(x, lay.Strides(4, 1))
 
     assert np.array_equal(narrow.on(target)(rand(3, 4)), rand(3, 4))
-    assert refusal(narrow.on(target), rand(3, 5)).code == "layout.overlap"
+    assert failure(narrow.on(target), rand(3, 5)).code == "layout.overlap"
 
 
 def test_a_flat_layout_is_strides(target):
@@ -156,7 +151,7 @@ def test_a_flat_layout_is_strides(target):
         return x[:, :]
 
     assert np.array_equal(copy.on(target)(np.asfortranarray(rand(4, 3))), rand(4, 3))
-    assert "Strides(1, 4)" in refusal(copy.on(target), rand(4, 3)).message
+    assert "Strides(1, 4)" in failure(copy.on(target), rand(4, 3)).message
 
 
 def test_a_result_is_laid_out_as_its_annotation_says(target):
@@ -209,7 +204,7 @@ def test_a_conflict_shows_both_layouts():
     def caller(x: Rows, out: Fortran):
         add_into(x, out)
 
-    error = refusal(htp.compile, caller, "numpy")
+    error = failure(htp.compile, caller, "numpy")
     assert error.code == "layout.conflict" and "lay.relayout(x, lay.Order(1, 0))" in error.hint
     (first, first_place), (second, second_place) = error.notes[:2]
     assert "Order(0, 1)" in first and "def caller" in first_place.text
@@ -221,7 +216,7 @@ def test_an_undeclared_output_is_not_copied():
     def caller(x: Fortran, out: Plain):
         add_into(x, out)
 
-    assert refusal(htp.compile, caller, "numpy").code == "layout.conflict"
+    assert failure(htp.compile, caller, "numpy").code == "layout.conflict"
 
 
 def test_a_contract_asks_for_a_facet(monkeypatch):
@@ -238,7 +233,7 @@ def test_a_contract_asks_for_a_facet(monkeypatch):
         out[:, :] = x
 
     assert "layout.relayout(x" in snapshot(htp.compile(undeclared, "numpy"), "infer-layouts")
-    error = refusal(htp.compile, declared, "numpy")
+    error = failure(htp.compile, declared, "numpy")
     assert error.code == "layout.contract" and "`op.load` needs" in error.message
 
 
@@ -258,4 +253,4 @@ def test_a_contract_asks_for_a_facet(monkeypatch):
     ],
 )
 def test_facets_that_describe_no_such_tensor(facet):
-    assert refusal(lambda: lay.relayout(rand(4, 3), facet())).code == "layout.bad-facet"
+    assert failure(lambda: lay.relayout(rand(4, 3), facet())).code == "layout.bad-facet"

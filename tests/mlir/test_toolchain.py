@@ -183,3 +183,24 @@ def test_mlir_is_imported_late_and_its_absence_gives_the_command():
     lines = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert len(lines) == 2
     assert all(line.startswith("mlir.not-installed") and " ".join(toolchain.REQUIREMENTS) in line for line in lines)
+
+
+def test_ctrl_c_while_mlir_loads_is_an_interrupt_and_no_crash():
+    """The signal comes at the first Python call that the extension makes as it starts."""
+    script = """if True:
+        import signal, sys
+        from htp_mlir import toolchain
+
+        def interrupt(frame, event, _):
+            if event == "call" and frame.f_globals.get("__name__") == "enum":
+                if getattr(frame.f_back.f_locals.get("f"), "__name__", "").endswith("_dynamic"):
+                    sys.setprofile(None)
+                    signal.raise_signal(signal.SIGINT)
+
+        sys.setprofile(interrupt)
+        try:
+            toolchain.run_pipeline("", "cse")
+        except KeyboardInterrupt:
+            print(signal.getsignal(signal.SIGINT) is signal.default_int_handler, toolchain.run_pipeline("", "cse"))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).startswith("True module")

@@ -10,12 +10,11 @@ import htp_tile as tl
 from htp_passes import FunctionPass
 from htp_tile import frontend, normal
 from htp_tile.contracts import Handlers, IntrinsicSet
-from htp_tile.dtypes import DType
 from htp_tile.normal.values import type_of
 
 EXTRAS, REWRITES = IntrinsicSet("extras"), Handlers()
 PRINTERS, LOWERINGS = Handlers("cpu.mlir"), Handlers("vector.lowering")
-f8e3m4 = DType("f8e3m4", np.dtype(ml_dtypes.float8_e3m4), "float")
+f8e3m4 = tl.DType("f8e3m4", np.dtype(ml_dtypes.float8_e3m4), "float")
 
 
 def declare(name, reference, elementwise):

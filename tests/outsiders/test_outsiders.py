@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import htp_extras as extras
 import numpy as np
@@ -12,7 +13,9 @@ import pytest
 import htp
 import htp_tile as tl
 from htp.cli import main
+from htp_passes import Expand, installed_handlers
 from htp_tile import normal
+from htp_tile.contracts import Handlers, find_handler
 
 N = tl.dims("N")
 Ints = tl.Tensor[tl.i32, N]
@@ -131,3 +134,29 @@ def test_an_element_type_is_converted_only_where_a_handler_knows_how():
     np.testing.assert_array_equal(widen.on("numpy")(x), x.astype(np.float32) * 2)
     with pytest.raises(htp.Error, match="no handler for the intrinsic `op.cast` on f8e3m4"):
         widen.on("cpu")(x)
+
+
+def test_an_outsiders_backend_gets_rewrites_and_finds_its_handlers():
+    handlers = Handlers("mine.code")
+    for name in ("slice", "load", "store", "neg", "and_"):
+        handlers.add(f"op.{name}")(lambda op: op.name)
+
+    class Listing(htp.Backend):
+        def resolve(self, variant):
+            return htp.Target("mine", capabilities=["mine.code"])
+
+        def pipelines(self, target):
+            return [htp.Pipeline("default", ["simplify", Expand("mine.code", outlines=False)])]
+
+        def emit(self, unit, context):
+            tables = installed_handlers(context, "mine.code")
+            ops = [each for each in normal.walk(unit.functions[-1].body) if isinstance(each, normal.Op)]
+            unit.files["codegen/ops"] = " ".join(find_handler(tables, op).apply(op) for op in ops).encode()
+
+    @tl.kernel
+    def keep_lowest(x: Ints):
+        x[:] = extras.lowest(x[:])
+
+    offered = [htp.Extension("backend", "mine", Listing), htp.Extension("handlers", "mine", handlers)]
+    registry = htp.Registry({"mine": SimpleNamespace(htp_extensions=htp.hookimpl(lambda: offered))})
+    assert b"op.load op.neg op.and_" in htp.compile(keep_lowest, "mine", registry=registry).read("codegen/ops")

@@ -4,8 +4,6 @@ import ast
 import textwrap
 from dataclasses import replace
 
-import pytest
-
 import htp
 
 _KERNEL = """\
@@ -90,9 +88,3 @@ def build(declared, host, out, **kernels):
 
 def orchestration(package):
     return package.read(f"codegen/orchestration/{package.manifest['name']}.cpp").decode()
-
-
-def failure(call, *args):
-    with pytest.raises(htp.Error) as caught:
-        call(*args)
-    return caught.value

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from handwritten import affine, build, failure, orchestration
+from catching import failure
+from handwritten import affine, build, orchestration
 
 import htp_pto.orchestration
 import htp_tile as tl

@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
+from catching import failure
 from click.testing import CliRunner
-from handwritten import affine, build, failure
+from handwritten import affine, build
 from mock_simpler import MockSimpler
 
 import htp

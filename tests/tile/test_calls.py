@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from catching import failure
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
@@ -49,12 +50,6 @@ def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 
 
-def refusal(call, *args, **kwargs):
-    with pytest.raises(htp.Error) as caught:
-        call(*args, **kwargs)
-    return caught.value
-
-
 def test_defaults_and_keywords(target):
     x, y = np.arange(3, dtype=np.float32), ones(3)
     for call in (axpy.on(target), htp.compile(axpy.specialize(T=tl.f32), target)):
@@ -87,7 +82,7 @@ def test_defaults_and_keywords(target):
 )
 def test_a_wrong_argument_is_explained(target, args, kwargs, code, words):
     axpy.on(target)(ones(3), ones(3))
-    error = refusal(axpy.on(target), *args, **kwargs)
+    error = failure(axpy.on(target), *args, **kwargs)
     assert error.code == code
     assert words in str(error)
     assert re.search(r"test_calls\.py:\d+", str(error))
@@ -99,8 +94,8 @@ def test_dims_are_solved_and_results_come_back_as_python_values(target):
     out, total, positive = call(ones(9, dtype="i4"), 2**62)
     assert (out.tolist(), total, positive) == ([7, 7, 7], 4 + 2**62, True)
     assert (type(total), type(positive)) == (int, bool)
-    assert "no size N makes `2 * N + 1`" in str(refusal(call, ones(8, dtype="i4"), 0))
-    assert "would be (-1,)" in str(refusal(call, ones(1, dtype="i4"), 0))
+    assert "no size N makes `2 * N + 1`" in str(failure(call, ones(8, dtype="i4"), 0))
+    assert "would be (-1,)" in str(failure(call, ones(1, dtype="i4"), 0))
 
 
 def test_awkward_names_and_tensors_with_no_axes(target):
@@ -124,7 +119,7 @@ def test_a_result_that_cannot_fit_is_an_error(target):
     def outer(x: tl.Tensor[tl.f32, N]) -> tl.Tensor[tl.f32, N, N]:
         return x[:][:, None] * x[:]
 
-    assert refusal(outer.on(target), np.broadcast_to(np.float32(1), (2**29,))).code == "run.out-of-memory"
+    assert failure(outer.on(target), np.broadcast_to(np.float32(1), (2**29,))).code == "run.out-of-memory"
 
 
 def test_large_results_are_aligned(target):
@@ -150,14 +145,14 @@ def test_a_fixed_constant_may_be_repeated_but_not_changed():
     for call in (fixed.on("numpy"), htp.compile(fixed, "numpy")):
         call(x, value=3.0, scale=2)
         assert x[0] == 6
-        assert refusal(call, x, value=4.0).code == "call.constant-mismatch"
-        assert refusal(call, x, 3.0).code == "call.extra-argument"  # it must not land in `scale`
+        assert failure(call, x, value=4.0).code == "call.constant-mismatch"
+        assert failure(call, x, 3.0).code == "call.extra-argument"  # it must not land in `scale`
 
 
 def test_a_fixed_dim_is_checked():
     call = axpy.specialize(N=3, T=np.float32).on("numpy")
     assert call(ones(3), ones(3)).tolist() == [2, 2, 2]
-    assert "must have length 3" in str(refusal(call, ones(4), ones(4)))
+    assert "must have length 3" in str(failure(call, ones(4), ones(4)))
 
 
 @pytest.mark.parametrize(
@@ -171,12 +166,12 @@ def test_a_fixed_dim_is_checked():
     ],
 )
 def test_a_wrong_specialization(values, words):
-    assert words in str(refusal(axpy.specialize, **values))
+    assert words in str(failure(axpy.specialize, **values))
 
 
 def test_compiling_an_unbound_kernel_says_how_to_bind_it():
-    assert "`axpy.specialize(T=tl.f32)`" in str(refusal(htp.compile, axpy, "numpy"))
-    assert "`--set value=1.0`" in str(refusal(htp.compile, fill, "numpy"))
+    assert "`axpy.specialize(T=tl.f32)`" in str(failure(htp.compile, axpy, "numpy"))
+    assert "`--set value=1.0`" in str(failure(htp.compile, fill, "numpy"))
 
 
 def test_a_recompile_says_what_changed(monkeypatch, capsys):
@@ -196,8 +191,8 @@ def test_a_recompile_says_what_changed(monkeypatch, capsys):
 
 
 def test_nothing_falls_back(target):
-    assert refusal(axpy.on(target, simulate=True), ones(1), ones(1)).code == "simulate.unsupported"
-    assert refusal(axpy.on, "cpuu").code == "target.unknown"
+    assert failure(axpy.on(target, simulate=True), ones(1), ones(1)).code == "simulate.unsupported"
+    assert failure(axpy.on, "cpuu").code == "target.unknown"
 
 
 def test_misaligned_and_byte_swapped_arrays_are_staged(target):
@@ -210,12 +205,12 @@ def test_misaligned_and_byte_swapped_arrays_are_staged(target):
 
 def test_outputs_that_cannot_be_written_are_refused(target):
     call, (x, y, z) = two_outputs.on(target), ones(3, 2, 2, dtype="i4")
-    assert refusal(call, x, y, y.T).code == "call.overlapping-outputs"
-    assert refusal(call, x, y, as_strided(z, strides=(4, 4))).code == "call.overlapping-outputs"
-    assert refusal(call, x, y, np.broadcast_arrays(z[0], x)[0]).code == "call.read-only"
-    assert refusal(call, x, y, np.broadcast_to(z[0], (2, 2))).code == "call.read-only"
+    assert failure(call, x, y, y.T).code == "call.overlapping-outputs"
+    assert failure(call, x, y, as_strided(z, strides=(4, 4))).code == "call.overlapping-outputs"
+    assert failure(call, x, y, np.broadcast_arrays(z[0], x)[0]).code == "call.read-only"
+    assert failure(call, x, y, np.broadcast_to(z[0], (2, 2))).code == "call.read-only"
     z.flags.writeable = False
-    assert refusal(call, x, y, z).code == "call.read-only"
+    assert failure(call, x, y, z).code == "call.read-only"
     assert (y == 1).all()
 
 
@@ -244,7 +239,7 @@ def test_any_three_views_of_one_buffer(target, shape, views, near):
     at_x, at_y, at_z = x.copy(), y.copy(), z.copy()  # each element starts as its own position
     expected = memory.copy()
     if len({*at_y.flat, *at_z.flat}) < 2 * x.size:
-        assert refusal(two_outputs.on(target), x, y, z).code in ("call.overlapping-outputs", "call.read-only")
+        assert failure(two_outputs.on(target), x, y, z).code in ("call.overlapping-outputs", "call.read-only")
     else:
         two_outputs.on(target)(x, y, z)
         expected[at_y], expected[at_z] = at_x + 1000, at_z - at_x

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 import pytest
+from catching import failure
 
-import htp
 import htp_tile as tl
 from htp_tile import Tensor, f32, i32, i64, u8
 
@@ -18,12 +18,6 @@ LEAST, MOST = -(2**63), 2**63 - 1
 @tl.kernel
 def nothing(x: Tensor[f32, N]):
     pass
-
-
-def refusal(call, *args):
-    with pytest.raises(htp.Error) as caught:
-        call(*args)
-    return caught.value
 
 
 def test_a_parameter_may_be_named_like_a_dim(target):
@@ -43,7 +37,7 @@ def test_a_slice_beside_fill_must_lie_inside_its_axis(target):
 
     assert total.on(target)(X, 2, 5) == 9
     for bounds in ((-1, 3), (0, 6), (0, -1)):
-        error = refusal(total.on(target), X, *bounds)
+        error = failure(total.on(target), X, *bounds)
         assert error.code == "run.index-out-of-range" and "tl.arange" in error.hint
 
 
@@ -67,7 +61,7 @@ def test_outputs_of_a_called_kernel_are_checked_for_overlap(target):
             (strides, x[0, i::2], x[row, j::step]),
         ):
             if np.shares_memory(a, b):
-                assert refusal(kernel.on(target), x, row, i, j, step).code == "run.outputs-overlap"
+                assert failure(kernel.on(target), x, row, i, j, step).code == "run.outputs-overlap"
             else:
                 kernel.on(target)(x, row, i, j, step)
                 assert (a == 1).all() and (b == 2).all()
@@ -211,7 +205,7 @@ def test_integer_math_and_isclose(target):
     ],
 )
 def test_a_mistaken_declaration_has_a_way_out(mistake, code):
-    error = refusal(mistake)
+    error = failure(mistake)
     assert error.code == f"tile.{code}" and error.hint
 
 

@@ -137,6 +137,12 @@ def far(x: Vector):
         return x + 1
 
 
+def test_with_no_backend_that_makes_libraries(tmp_path):
+    package = htp.compile(kernels.copy, "numpy", registry=htp.Registry(disabled=["cpu", "cuda"]))
+    with pytest.raises(htp.Error, match="install a backend that makes libraries"):
+        htp_tools.library(package, tmp_path / "out")
+
+
 @pytest.mark.parametrize(
     ("program", "options", "compiler", "why"),
     [

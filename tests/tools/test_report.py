@@ -239,6 +239,7 @@ def test_nothing_but_a_page_is_replaced(cli):
 
 
 def test_an_imported_model_is_shown_against_its_text(cli):
+    pytest.importorskip("jaxlib")
     shutil.copy(Path(__file__).parents[1] / "graph" / "stablehlo" / "tensorflow.mlir", "model.mlir")
     result, page = reported(cli, "model.mlir --target numpy")
     assert sorted(result["sources"].values()) == ["found", "generated"]

@@ -29,9 +29,6 @@ class TimingDriver(StrictDriver):
         super().__init__([Card((8, 0))])
         self.clock, self.alive, self.created = 0, set(), 0
 
-    def cuDeviceGetName(self, length, dev):
-        return OK, b"Stub".ljust(length, b"\0")
-
     def cuEventCreate(self, Flags):
         _, event = super().cuEventCreate(Flags)
         event.is_timed, event.time = not Flags, None

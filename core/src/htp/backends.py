@@ -138,6 +138,7 @@ def resolve_target(target: str | Target, registry: Registry) -> tuple[Backend, T
     name, _, variant = (target.name if isinstance(target, Target) else str(target)).partition(":")
     if not registry.offers("backend", name):
         hint = choices_hint(name, (extension.name for extension in registry.extensions("backend")), "targets")
+        hint += "; any other needs its plugin installed"
         raise Error("target.unknown", f"unknown target `{name}`", hint=hint, notes=registry.notes())
     backend = registry.instance("backend", name, Backend)
     return backend, target if isinstance(target, Target) else backend.resolve(variant or None)

@@ -7,21 +7,19 @@ import json
 import os
 import re
 import shutil
-import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from htp.config import Config
 from htp.diagnostics import Error
-from htp.storage import STAGING_PREFIX, create_folder, staging_name
+from htp.storage import create_folder, locked, staging, sweep
 
 _SECTIONS = ("packages", "builds", "failures", "history", "locks")
 # The cache may be pointed at a folder that holds other things, so only names of this form are ever removed.
-_OWN_NAME = re.compile(rf"[0-9a-f]{{32,64}}|{re.escape(STAGING_PREFIX)}[0-9a-f]+")
+_OWN_NAME = re.compile(r"[0-9a-f]{32,64}")
 _LOCK_PATIENCE_SECONDS = 120
-_ABANDONED_AFTER_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -64,22 +62,18 @@ class Cache:
             self.touch(folder)
         return folder if os.access(folder, os.W_OK) else self._temporary_folder({}, keep=False)
 
-    @contextmanager
-    def lock(self, key: str) -> Iterator[None]:
+    def lock(self, key: str) -> AbstractContextManager[bool]:
         """Saves others from repeating our work. Writes are atomic anyway, so without the lock we just go ahead."""
-        import filelock
-
-        with ExitStack() as stack:
-            with suppress(OSError, NotImplementedError):
-                (self.root / "locks").mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(self.path("locks", key), timeout=_LOCK_PATIENCE_SECONDS))
-            yield
+        with suppress(OSError):
+            (self.root / "locks").mkdir(parents=True, exist_ok=True)
+            self.path("locks", key).touch()
+        return locked(self.path("locks", key), _LOCK_PATIENCE_SECONDS)
 
     def last_key(self, program: str) -> dict[str, str] | None:
         """The parts of the key that a program was last compiled under."""
         try:
             return dict(json.loads(self.path("history", program).read_bytes()))
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError, RecursionError):
             return None
 
     def record_key(self, program: str, parts: Mapping[str, str]) -> None:
@@ -118,18 +112,19 @@ class Cache:
         """Renames first, so that nobody sees half an entry."""
         with suppress(OSError):
             if path.is_dir() and not path.is_symlink():
-                shutil.rmtree(path.rename(staging_name(path.parent)), ignore_errors=True)
+                with staging(path.parent) as doomed:
+                    path.rename(doomed)
             else:
                 path.unlink()
 
     def _evict(self, limit: int, keep: Path | None) -> int:
+        for section in _SECTIONS:
+            sweep(self.root / section)
         entries = self.entries()
         total = sum(entry.size for entry in entries)
         goal = limit * 0.9 if total > limit else limit  # Some slack, or every compile would measure the cache.
         for entry in entries:
-            is_staging = entry.path.name.startswith(STAGING_PREFIX)
-            being_written = is_staging and time.time() - entry.last_used < _ABANDONED_AFTER_SECONDS
-            if total > goal and entry.path != keep and not being_written:
+            if total > goal and entry.path != keep:
                 self.remove(entry.path)
                 total -= entry.size
         return total
@@ -168,4 +163,7 @@ def _remove_temporary(folder: Path, owner: int) -> None:
 def _default_root() -> Path:
     import platformdirs
 
-    return platformdirs.user_cache_path("htp", appauthor=False)
+    with suppress(RuntimeError):
+        if (root := platformdirs.user_cache_path("htp", appauthor=False)).is_absolute():
+            return root
+    return Path(os.devnull)  # With no home there is no cache, and temporary folders serve.

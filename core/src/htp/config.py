@@ -48,7 +48,7 @@ class Config:
         if target := os.environ.get("HTP_TARGET"):
             config = replace(config, target=target)
         if folder := os.environ.get("HTP_CACHE_DIR"):
-            config = replace(config, cache_dir=Path(folder).expanduser().absolute())
+            config = replace(config, cache_dir=_expanded(folder, None).absolute())
         if size := os.environ.get("HTP_CACHE_SIZE"):
             config = replace(config, cache_size=parse_size(size, "HTP_CACHE_SIZE", None))
         return config
@@ -89,6 +89,9 @@ class TomlFile:
         except tomli.TOMLDecodeError as cause:
             where = Location(str(path), cause.lineno, cause.colno - 1, cause.colno, self._lines[cause.lineno - 1])
             raise Error("config.syntax", f"{self.path.name} is not valid TOML: {cause.msg}", where=where) from None
+        except (ValueError, RecursionError):
+            message = f"{path} has a number that is too long, or values that are nested too deeply"
+            raise Error("config.syntax", message, hint="shorten that value") from None
 
     def locate(self, key: str) -> Location:
         pattern = re.compile(rf"""[^#=]*?(?<![\w-])({re.escape(key)})["']?\s*[=.\]]""")
@@ -125,12 +128,22 @@ def _read_setting(file: TomlFile, table: str, key: str, value: Any) -> tuple[str
     if name == "cache_size":
         return name, parse_size(str(value), "`size`", where)
     if name == "cache_dir":
-        return name, file.path.absolute().parent / Path(value).expanduser()
+        return name, file.path.absolute().parent / _expanded(value, where)
     return name, tuple(value) if expected is list else value
 
 
+def _expanded(folder: str, where: Location | None) -> Path:
+    if "\0" in folder:
+        raise Error("config.bad-value", "the cache's folder has a NUL character", where=where, hint="remove it")
+    try:
+        return Path(folder).expanduser()
+    except RuntimeError:
+        message = f"the cache's folder is {folder}, and that home folder is unknown"
+        raise Error("config.bad-value", message, where=where, hint="write the path in full") from None
+
+
 def parse_size(text: str, what: str, where: Location | None) -> int:
-    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
+    found = re.fullmatch(r"\s*(\d{1,20}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?\s*", text.lower())
     if not found:
         hint = 'write a number of bytes, or a size such as "500MB" or "2GiB"'
         raise Error("config.bad-value", f"{what} must be a size, not {text!r}", where=where, hint=hint)

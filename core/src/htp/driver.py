@@ -14,6 +14,7 @@ from htp.capabilities import parse_all
 from htp.config import Config
 from htp.diagnostics import Error, choices_hint
 from htp.fingerprint import digest, fingerprint
+from htp.forks import delaying_forks
 from htp.lowering import foresee, internal_errors, lower
 from htp.manifest import FIRST_SNAPSHOT, MANIFEST, sha256
 from htp.package import Package, load
@@ -27,6 +28,7 @@ from htp.unit import Unit
 _SEAL = ".manifest.sha256"
 
 
+@delaying_forks()
 def compile(
     program: Program,
     target: str | Target | None = None,
@@ -67,6 +69,7 @@ def compile(
     return Package(folder, files, context.registry, context.config)
 
 
+@delaying_forks()
 def check(
     program: Program,
     target: str | Target | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -87,6 +88,9 @@ def internal_errors(culprit: str, context: Context, unit: Unit | None) -> Iterat
     try:
         yield
     except Exception as cause:
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            message = f"{culprit} cannot write a temporary file: {cause.strerror}"
+            raise Error("cache.unwritable", message, hint="make room, or point TMPDIR at another disk") from None
         refusal = cause if isinstance(cause, Error) else None
         # Once a program is captured, only the compiler can break its dialect's form.
         if refusal and not (unit and refusal.code.endswith(".invalid-form")):

@@ -6,10 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from htp.diagnostics import Error
 from htp.version import PACKAGE_FORMAT
+
+if TYPE_CHECKING:
+    from htp.package import Package
 
 MANIFEST = "manifest.json"
 FIRST_SNAPSHOT = "ir/00-capture.py"
@@ -38,7 +41,8 @@ def encode(fields: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
         {"path": path, "kind": "snapshot" if path in snapshots else _extension(path), "sha256": sha256(files[path])}
         for path in sorted(files)
     ]
-    text = json.dumps({"format": PACKAGE_FORMAT, **fields, "artifacts": artifacts}, indent=2) + "\n"
+    hashes = {"entrypoints_sha256": _entrypoints_hash(fields), "artifacts": artifacts}
+    text = json.dumps({"format": PACKAGE_FORMAT, **fields, **hashes}, indent=2) + "\n"
     if fault := next(_faults(json.loads(text), schema(), "manifest"), None):
         raise ValueError(fault)
     return text.encode()
@@ -47,19 +51,42 @@ def encode(fields: Mapping[str, Any], files: Mapping[str, bytes]) -> bytes:
 def decode(data: bytes, path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(data)
-    except ValueError as cause:
+    except (ValueError, RecursionError) as cause:
         raise damaged(path, f"it is not valid JSON ({cause})") from None
-    version = manifest.get("format") if isinstance(manifest, dict) else None
-    if isinstance(version, int) and version > PACKAGE_FORMAT:
-        message = f"{path} has format {version}, which is newer than the {PACKAGE_FORMAT} that this HTP reads"
-        raise Error("package.too-new", message, hint="upgrade HTP, or compile the program again with this one")
+    _refuse_newer(manifest.get("format") if isinstance(manifest, dict) else None, PACKAGE_FORMAT, path)
     if fault := next(_faults(manifest, schema(), "manifest"), None):
         raise damaged(path, fault)
+    if manifest.get("entrypoints_sha256") not in (None, _entrypoints_hash(manifest)):
+        raise damaged(path, "`entrypoints` does not match its hash")
     return manifest
+
+
+def read_versioned(package: "Package", path: str, latest: int, key: str = "format") -> dict[str, Any]:
+    """A JSON artifact that has a version of its own under `key`, from 1 to `latest`."""
+    try:
+        content: dict[str, Any] = json.loads(package.read(path))
+        version = content[key]
+    except (ValueError, LookupError, TypeError, RecursionError) as cause:
+        raise damaged(package.path / path, f"{type(cause).__name__}: {cause}") from None
+    _refuse_newer(version, latest, package.path / path)
+    if type(version) is not int or version < 1:
+        raise damaged(package.path / path, f"`{key}` cannot be {version!r}")
+    return content
+
+
+def _refuse_newer(version: object, latest: int, path: Path) -> None:
+    if isinstance(version, int) and version > latest:
+        message = f"{path} has format {version}, which is newer than the {latest} that this HTP reads"
+        raise Error("package.too-new", message, hint="upgrade HTP, or compile the program again with this one")
 
 
 def damaged(path: Path, why: str) -> Error:
     return Error("package.damaged", f"{path} is damaged: {why}", hint="copy the package again, or compile it again")
+
+
+def _entrypoints_hash(manifest: Mapping[str, Any]) -> str:
+    """Native code trusts the signature, so one wrong digit there would have it write outside an array."""
+    return sha256(json.dumps(json.loads(json.dumps(manifest["entrypoints"])), sort_keys=True).encode())
 
 
 def _extension(path: str) -> str:

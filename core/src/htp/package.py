@@ -15,6 +15,7 @@ from htp.backends import Binding, Target
 from htp.cache import Cache, size_of
 from htp.config import Config
 from htp.diagnostics import Error, choices_hint
+from htp.forks import delaying_forks
 from htp.manifest import MANIFEST, damaged, decode, sha256
 from htp.observers import active as _active_observers
 from htp.plugins import Registry
@@ -79,6 +80,7 @@ class Package:
             self._build_dir = Cache(self._config).workspace(self.digest[:32])
         return self._build_dir
 
+    @delaying_forks()
     def build(self) -> None:
         """Prepare the package for this machine. The first call does so anyway."""
         with self._lock:
@@ -91,12 +93,13 @@ class Package:
 
     def function(self, simulate: bool = False) -> Callable[..., Any]:
         """The binding's own callable, loaded once. Observers do not see calls made through it."""
-        with self._lock:
-            if simulate not in self._functions:
-                if not simulate:
-                    self.build()
-                self._functions[simulate] = (self.binding.simulate if simulate else self.binding.load)(self)
-            return self._functions[simulate]
+        if simulate not in self._functions:
+            with delaying_forks(), self._lock:
+                if simulate not in self._functions:
+                    if not simulate:
+                        self.build()
+                    self._functions[simulate] = (self.binding.simulate if simulate else self.binding.load)(self)
+        return self._functions[simulate]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _active_observers or self._observers:
@@ -134,6 +137,7 @@ class Package:
         return f"<Package {self.name} for {self.target.name} at {self.path}>"
 
 
+@delaying_forks()
 def load(path: str | os.PathLike[str], *, registry: Registry | None = None, config: Config | None = None) -> Package:
     """Open the package in a folder, checking every file against the manifest."""
     folder = Path(path).absolute()

@@ -49,6 +49,8 @@ class Pass(ABC):
     requires: Capabilities = ()
     provides: Capabilities = ()
     invalidates: Sequence[str] = ()
+    hint: str = ""
+    """What to install when nothing provides something in `requires`."""
 
     def foresee(self, unit: Unit, context: Context) -> None:  # noqa: B027
         """For `htp.check`: raise if the captured unit already shows that this pass will refuse it. Change nothing."""

@@ -42,10 +42,11 @@ def step_of(written: Pass | type[Pass] | str, registry: Registry) -> Step:
         step = step_of(registry.instance("pass", written, Pass), registry)
         requires = parse_all([*step.requires, *extension.requires])
         provides = parse_all([*step.provides, *extension.provides])
-        return replace(step, name=written, requires=requires, provides=provides, hint=extension.hint)
+        return replace(step, name=written, requires=requires, provides=provides, hint=extension.hint or step.hint)
     action = written() if isinstance(written, type) else written
     spoils = [action.invalidates] if isinstance(action.invalidates, str) else action.invalidates
-    return Step(name_of(action), action, parse_all(action.requires), parse_all(action.provides), frozenset(spoils))
+    requires, provides = parse_all(action.requires), parse_all(action.provides)
+    return Step(name_of(action), action, requires, provides, frozenset(spoils), action.hint)
 
 
 class Plan:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import linecache
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,7 +46,12 @@ class Source:
     def locate(self, node: ast.AST, caller: Location | None = None) -> Location:
         """Where `node` is. One that spans several lines is shown by its first."""
         placed: Any = node if hasattr(node, "lineno") else self.node
-        text = self.lines[placed.lineno - 1].rstrip("\r\n")
+        text = sys.intern(self.lines[placed.lineno - 1].rstrip("\r\n"))  # One copy for all that is on a line.
+        if text.isascii():
+            end = placed.end_col_offset if placed.end_lineno == placed.lineno else len(text)
+            return Location(
+                self.file, placed.lineno, min(placed.col_offset, len(text)), min(end, len(text)), text, caller
+            )
         encoded = text.encode()  # The AST counts bytes.
         end = placed.end_col_offset if placed.end_lineno == placed.lineno else len(encoded)
         column, end_column = (len(encoded[:offset].decode(errors="ignore")) for offset in (placed.col_offset, end))

@@ -21,6 +21,13 @@ def laid_out(values, layout):
     return view, memory
 
 
+def runner(kernel, target, simulate=False, pipeline=None):
+    if pipeline is None:
+        return kernel.on(target, simulate=simulate)
+    package = htp.compile(kernel, target, pipeline=pipeline)
+    return package.simulate if simulate else package
+
+
 def outcome(function, arguments, returned):
     """Every tensor's memory after the call, by name; or the code of the run-time error."""
     passed, tensors = [], {}

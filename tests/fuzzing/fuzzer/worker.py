@@ -7,8 +7,9 @@ from fuzzer.checking import Verdict, check
 
 
 class Worker:
-    def __init__(self, target, folder, simulate=False, timeout=120):
-        self._options, self.timeout = (target, folder, simulate), timeout
+    def __init__(self, target, folder, timeout=120, **options):
+        """`options` are those of `check`."""
+        self._options, self.timeout = (target, folder, options), timeout
         self._process = None
 
     def check(self, program):
@@ -38,6 +39,6 @@ class Worker:
             self._process = None
 
 
-def _serve(pipe, target, folder, simulate):
+def _serve(pipe, target, folder, options):
     while True:
-        pipe.send(check(pipe.recv(), target, folder, simulate))
+        pipe.send(check(pipe.recv(), target, folder, **options))

@@ -1,7 +1,11 @@
 """The top-level command. Each verb is a `command` extension, imported only when it is used."""
 
+import io
+import json
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
 
 import click
 
@@ -19,8 +23,19 @@ class _Verbs(click.Group):
             return registry().instance("command", cmd_name, click.Command)
         if ctx.resilient_parsing or cmd_name.startswith("-"):
             return None
-        hint = choices_hint(cmd_name, self.list_commands(ctx), "commands")
+        hint = choices_hint(cmd_name, self.list_commands(ctx), "commands") + "; any other needs its plugin installed"
         raise Error("cli.unknown-command", f"unknown command `{cmd_name}`", hint=hint, notes=registry().notes())
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Wrong usage never reaches the command that would print it as JSON."""
+        wants_json = "--json" in takewhile("--".__ne__, ctx.args)
+        try:
+            return super().invoke(ctx)
+        except click.UsageError as cause:
+            if wants_json:
+                error = Error("cli.usage", cause.format_message(), hint=f"see `{(cause.ctx or ctx).command_path} -h`")
+                click.echo(json.dumps({"error": error.to_json()}, indent=2))
+            raise
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
@@ -35,6 +50,8 @@ def _htp() -> None:
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command line and exit: with 1 for a refusal, and with 2 for wrong usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a user's name or path may not fit the terminal's encoding
     try:
         _htp.main(args, prog_name="htp")
     except Error as error:

@@ -34,7 +34,7 @@ def clear() -> None:
     """Remove everything that HTP put in the cache."""
     cache = Cache(Config.find())
     size, packages = _usage(cache)
-    doomed = [entry.path for entry in cache.entries("packages") if not entry.path.name.startswith(".")]
+    doomed = [entry.path for entry in cache.entries("packages")]
     cache.clear()
     if doomed and all(path.exists() for path in doomed):
         raise Error("cache.unwritable", f"cannot remove anything from {cache.root}", hint="check its permissions")

@@ -8,6 +8,7 @@ import traceback
 import types
 from collections.abc import Callable, Iterable
 from functools import partial
+from importlib.util import decode_source
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -115,7 +116,7 @@ def _run_file(file: str) -> types.ModuleType:
     if (folder := str(path.absolute().parent)) not in sys.path:
         sys.path.append(folder)
     try:
-        exec(compile(path.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        exec(compile(_text_of(path), file, "exec", dont_inherit=True), vars(module))
     except Error as error:
         error.where = error.where or _place_of(error, file)
         raise
@@ -124,6 +125,16 @@ def _run_file(file: str) -> types.ModuleType:
         message = f"{file} does not load: {describe(cause)}"
         raise Error("cli.file-failed", message, where=_place_of(cause, file), hint=hint) from cause
     return module
+
+
+def _text_of(path: Path) -> str:
+    """Given bytes, Python would count a syntax error's column in bytes."""
+    try:
+        return decode_source(data := path.read_bytes())
+    except (UnicodeDecodeError, SyntaxError) as cause:
+        where = Location(str(path), data.count(b"\n", 0, getattr(cause, "start", 0)) + 1)
+        hint = "save it as UTF-8, or name its encoding in a first line such as `# coding: latin-1`"
+        raise Error("cli.file-failed", f"{path} does not load: {cause}", where=where, hint=hint) from None
 
 
 def _place_of(cause: BaseException, file: str) -> Location | None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 import htp
-from htp_aie.binding import LAUNCH, OPEN
+from htp_aie.binding import OPEN, size_places
 from htp_aie.design.hardware import FIRST_CORE_ROW
 from htp_aie.report.speed import has_design, measure
 from htp_aie.specialising import Specialised
@@ -17,7 +16,7 @@ from htp_tile.calling import signature_of
 
 class AieAnatomy(Anatomy):
     def completed(self, package: htp.Package, sizes: Mapping[str, int]) -> htp.Package:
-        places, signature = json.loads(package.read(LAUNCH)).get("specialises"), signature_of(package)
+        places, signature = size_places(package)[0], signature_of(package)
         names = [*signature.dims, *(each.name for each in signature.parameters)]
         if not places or any(names[at] not in sizes for at in places.values()):
             return package

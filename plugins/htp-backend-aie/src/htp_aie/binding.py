@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from typing import Any
 
 import htp
+from htp.manifest import read_versioned
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.tracing import SimulatedCalls, Sink
 
 ABI, LAUNCH, OPEN = 1, "codegen/launch.json", "codegen/open.py"
@@ -49,16 +50,27 @@ def _counts() -> Iterator[dict[str, Any]]:
 
 
 def _launch_of(package: htp.Package) -> dict[str, Any]:
-    found: dict[str, Any] = json.loads(package.read(LAUNCH))
-    return found
+    return read_versioned(package, LAUNCH, ABI, "abi")
+
+
+def size_places(package: htp.Package) -> tuple[dict[str, int], dict[int, int]]:
+    """Where each open size is among a call's dims and arguments, and the size that each fixed place must hold."""
+    from htp_tile.calling import signature_of
+
+    described, signature = _launch_of(package), signature_of(package)
+    with interpreting(package.path / LAUNCH):
+        places, fixed = dict(described.get("specialises", {}).items()), dict(described.get("fixed", ()))
+        values = [*(True for _ in signature.dims), *(not each.is_tensor for each in signature.parameters)]
+        if not all(at >= 0 and values[at] for at in (*places.values(), *fixed)):
+            raise ValueError("a size's place is not that of a dim or a number")
+    return places, fixed
 
 
 def _entry(package: htp.Package, simulate: bool) -> Callable[..., Any]:
     from htp_aie.host.calls import launcher
     from htp_tile.calling import array_entry, signature_of
 
-    described, signature = _launch_of(package), signature_of(package)
-    places: dict[str, int] = described.get("specialises", {})
+    (places, required), signature = size_places(package), signature_of(package)
 
     @lru_cache(_KEPT)
     def design_for(*sizes: int) -> Any:
@@ -73,7 +85,7 @@ def _entry(package: htp.Package, simulate: bool) -> Callable[..., Any]:
 
     def launch(dims: Sequence[int], arguments: Sequence[Any], results: Sequence[Any]) -> None:
         given = (*dims, *arguments)
-        if any(given[at] != size for at, size in described.get("fixed", ())):
+        if any(given[at] != size for at, size in required.items()):
             message, hint = (
                 "this design was compiled for the sizes of another call",
                 "call the package that it came from",

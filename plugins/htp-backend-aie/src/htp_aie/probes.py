@@ -2,8 +2,6 @@
 
 from functools import partial
 from importlib import import_module
-from types import SimpleNamespace
-from typing import Any
 
 import htp
 from htp_aie import hardware
@@ -12,10 +10,8 @@ from htp_tile.hosting.probes import host_compiler
 
 
 def tools() -> str:
-    """As a build finds them, which reads only these fields of its program."""
-    program: Any = SimpleNamespace(where=None, plan=SimpleNamespace(device="an NPU", mlir_aie=hardware.MLIR_AIE))
-    found = toolchain.Tools(program)
-    return f"{found._aiecc}, and Peano in {found._peano}"
+    aiecc, peano, _ = toolchain.find_tools("an NPU", hardware.MLIR_AIE)
+    return f"{aiecc}, and Peano in {peano}"
 
 
 def npu() -> str:

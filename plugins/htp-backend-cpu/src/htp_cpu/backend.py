@@ -34,6 +34,7 @@ class CpuBackend(htp.Backend):
             "orient",
             "pack-once",
             "combine-atomics",
+            "share-variables",
             "choose-tile-sizes",
             "obey-hints",
             htp.Slot("slot.sized-tiles"),
@@ -69,6 +70,7 @@ def target_for(cpu: Cpu, name: str = "cpu") -> htp.Target:
             "fma": bool(features & {"fma", "neon"}),
             "dot_products": _dot_products(cpu),
             "unsigned_dot": bool(features & _VNNI),
+            "masked_bytes": cpu.masked_bytes,
         },
     )
     converts_halves = features & {"f16c", "neon"}

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import htp
-from htp.manifest import damaged
+from htp.manifest import read_versioned
 from htp_cpu import hardware, native
 from htp_cpu.reports import arrays_in, fail
+from htp_cpu.shortcut import with_shortcut
 from htp_cpu.tracing import Code, shared_code, tracing
 from htp_tile.calling import native_entry, signature_of
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.sites import print_at
 from htp_tile.calling.tracing import Sink
 
@@ -43,7 +45,11 @@ class CpuBinding(htp.Binding):
             if outcome:
                 fail(outcome, status, sites, signature.where)
 
-        return native_entry(signature, launch_printing if any("print" in site for site in sites) else launch)
+        if any("print" in site for site in sites):
+            return native_entry(signature, launch_printing)
+        return with_shortcut(
+            native_entry(signature, launch), signature, entry, partial(fail, sites=sites, kernel=signature.where)
+        )
 
     def trace(self, package: htp.Package, sink: Sink) -> AbstractContextManager[Any]:
         return tracing(_code_of(package), sink)
@@ -64,11 +70,6 @@ def _code_of(package: htp.Package) -> Code:
 
 def read_launch(package: htp.Package) -> tuple[hardware.Cpu, str, dict[str, Any]]:
     """The processor, the kernel's symbol, and all of launch.json."""
-    try:
-        launch = json.loads(package.read(LAUNCH))
-        if launch["abi"] != ABI:
-            message = f"{package.path} has version {launch['abi']} of the CPU's ABI, and this HTP has version {ABI}"
-            raise htp.Error("package.too-new", message, hint="upgrade HTP, or compile the program again with this one")
-        return hardware.Cpu.from_json(launch["cpu"]), launch["symbol"], launch | {"sites": list(launch["sites"])}
-    except (ValueError, LookupError, TypeError) as cause:
-        raise damaged(package.path / LAUNCH, f"{type(cause).__name__}: {cause}") from None
+    with interpreting(package.path / LAUNCH):
+        launch = read_versioned(package, LAUNCH, ABI, "abi")
+        return hardware.Cpu.from_json(launch["cpu"]), str(launch["symbol"]), launch | {"sites": list(launch["sites"])}

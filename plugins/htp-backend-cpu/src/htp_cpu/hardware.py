@@ -85,6 +85,11 @@ class Cpu:
         """`linux` or `darwin`."""
         return "darwin" if "-apple-" in self.triple else "linux"
 
+    @property
+    def masked_bytes(self) -> int:
+        """The size of the smallest elements that one instruction moves under a mask, or 0."""
+        return 1 if "avx512bw" in self.features else 4 if "avx2" in self.features else 0
+
     def to_json(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "features": list(self.features)}
 
@@ -130,15 +135,25 @@ _NAMED = {
     )
 }
 VARIANTS = tuple(_NAMED)
+HOST_AVX2 = "host-avx2"
 
 
 def named(variant: str) -> Cpu:
-    """The model that `cpu:VARIANT` names. It is the same on every host."""
+    """The model that `cpu:VARIANT` names. But for `HOST_AVX2`, it is the same on every host."""
+    if variant == HOST_AVX2:
+        return _held_to_avx2(host())
     if variant not in _NAMED:
         known = ", ".join(f"cpu:{name}" for name in VARIANTS)
-        hint = f"the known ones are {known}; plain `cpu` is this machine"
+        hint = f"the known ones are {known}; plain `cpu` is this machine, and `cpu:{HOST_AVX2}` its AVX2 part"
         raise htp.Error("cpu.unknown-variant", f"unknown CPU variant `{variant}`", hint=hint)
     return _NAMED[variant]
+
+
+def _held_to_avx2(cpu: Cpu) -> Cpu:
+    if not set(cpu.features) >= _V3:
+        message = f"`cpu:{HOST_AVX2}` is this machine's AVX2 part, and it has none"
+        raise htp.Error("cpu.missing-features", message, hint="use `cpu`, or `cpu:x86-64-v3` for another machine")
+    return _model(HOST_AVX2, cpu.triple, cpu.tune.replace("znver4", "znver3"), _V3, cpu.l1, cpu.l2, cpu.l3, cpu.cores)
 
 
 @functools.cache

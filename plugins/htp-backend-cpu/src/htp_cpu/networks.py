@@ -57,7 +57,7 @@ def _serve(sites: list[dict[str, Any]], requests: Requests, number: int, words: 
     elif "lend" in site:
         words[0] = requests.lend(words[1 : 1 + site["rank"]], as_dtype(site["lend"]))
     elif "host" in site:
-        tensors = list(arrays_in(site["host"], words, requests))
+        tensors = list(arrays_in(site["host"], words, requests.kept))
         requests.begin(site["described"], site["process"], site["number"], tensors)
     else:
         requests.report(site["network"], array_at(words[0], [network_in(site["network"]).words], [1], i64.dtype))

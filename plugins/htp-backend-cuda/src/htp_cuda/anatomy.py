@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import htp
-from htp_cuda.runtime.abi import LAUNCH
+from htp.manifest import read_versioned
+from htp_cuda.runtime.abi import LAUNCH, VERSION
 from htp_tile.anatomy import Anatomy, Use
+from htp_tile.calling.damage import interpreting
 
 _REGISTER_BYTES = 4
 
@@ -17,9 +18,12 @@ _REGISTER_BYTES = 4
 class CudaAnatomy(Anatomy):
     def memory(self, package: htp.Package, sizes: Mapping[str, int]) -> Iterator[Use]:
         hardware, files = package.target.hardware, {each["path"] for each in package.manifest["artifacts"]}
-        for symbol, launch in {x["symbol"]: x for x in _launches(json.loads(package.read(LAUNCH))["steps"])}.items():
-            threads, path = launch["threads"], f"codegen/{symbol}.log"
-            yield Use(symbol, "shared", launch["shared"], hardware.space("shared").capacity, "in each block")
+        with interpreting(package.path / LAUNCH):
+            launches = _launches(read_versioned(package, LAUNCH, VERSION, "abi")["steps"])
+            sized = {str(x["symbol"]): (int(x["threads"]), int(x["shared"])) for x in launches}
+        for symbol, (threads, shared) in sized.items():
+            path = f"codegen/{symbol}.log"
+            yield Use(symbol, "shared", shared, hardware.space("shared").capacity, "in each block")
             log = package.read(path).decode(errors="replace") if path in files else ""
             if registers := re.search(r"Used (\d+) registers", log):
                 spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", log)))

@@ -86,12 +86,16 @@ class _Kernel(Rewriter):
     def __init__(self, function: Function, names: Names, threads: int | None) -> None:
         super().__init__(function, names)
         self._threads, self._watched = threads, list[Op]()
+        self._reported: dict[str, int] = {}  # each network's site, by its description
         self._has_processes = any(op.name == "simt.watch" for op in walk_ops(function.body))
 
     def block(self, block: Block) -> None:
         outer = len(self._watched)
         super().block(block)
         del self._watched[outer:]
+        if block is self.function.body:  # once, since both a description and the waits grow with the network
+            for described, site in self._reported.items():
+                self.builder.do("nv.reported", described=described, site=site)
 
     def op(self, op: Op, args: tuple[Any, ...]) -> None:
         if op.name == "op.check":
@@ -188,12 +192,13 @@ class _Kernel(Rewriter):
 
     def _report(self, watch: Op) -> None:
         builder, words, context = self.builder, self._words(), self._context()
+        if (described := watch.attrs["described"]) not in self._reported:
+            self._reported[described] = _site_number(watch)
         start = self._atomic("add", context, abi.PRINT_CURSOR, length := 1 + words.network.words)
         with builder.when(builder.op("le", start + length, builder.op("vec.read", context, abi.PRINT_ROOM))):
             with builder.range(0, length - 1) as at:
                 builder.do("vec.write", context, abi.PRINTS + start + 1 + at, words.load(at))
-            builder.do("nv.store_release", context, abi.PRINTS + start, _site_number(watch))
-        builder.do("nv.reported", **watch.attrs, site=_site_number(watch))
+            builder.do("nv.store_release", context, abi.PRINTS + start, self._reported[described])
 
     def _grid_barrier(self) -> None:
         """The counter only grows, so the barrier opens when it reaches the next multiple of the number of blocks."""

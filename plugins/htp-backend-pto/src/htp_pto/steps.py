@@ -10,7 +10,7 @@ from htp_passes.pools import PoolTensors
 from htp_passes.serial import Serialise
 from htp_passes.simplify import simplify
 from htp_pto.printing import PtoIsland
-from htp_pto.report import CheckAndReport
+from htp_pto.report.step import CheckAndReport
 from htp_pto.rewrites.atomics import UpdateByTiles
 from htp_pto.rewrites.comparisons import CompareAsIntegers
 from htp_pto.scheduling import InsertFlags, MultiBuffer, PlaceBuffers

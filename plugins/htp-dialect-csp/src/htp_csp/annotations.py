@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import htp
 from htp_csp.items import Item, item_of
-from htp_tile.annotations import Const, Foreign, Shaped, Tensor, Tile
+from htp_tile.annotations import Const, Foreign, Shaped, Tensor, Tile, unaliased
 from htp_tile.dtypes import DType
 
 Event = ()
@@ -89,7 +89,7 @@ class PythonObject(Foreign):
 def with_lists_of_ends(written: Any) -> Any:
     if any(written is each for each in (In, Out)):
         raise htp.Error("csp.bad-usage", f"`{written.__name__}` needs the type of its items", hint="write `In[type]`")
-    first = next(iter(typing.get_args(written)), None)
+    first = unaliased(next(iter(typing.get_args(written)), None))
     if typing.get_origin(written) in (list, tuple, Sequence) and isinstance(first, EndType):
         return type(first)(first.written, first.is_affine, is_many=True)
     return written

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import htp
-from htp_tile.annotations import DTypeVar, Tensor, Tile
+from htp_tile.annotations import DTypeVar, Tensor, Tile, unaliased
 from htp_tile.declaration import SCALAR_DTYPES
 from htp_tile.dtypes import DType
 
@@ -49,6 +49,7 @@ def item_of(written: Any) -> Item:
     fields: list[Field] = []
 
     def form_of(part: Any) -> Any:
+        part = unaliased(part)
         if isinstance(part, tuple) or typing.get_origin(part) is tuple:
             return [form_of(each) for each in (part if isinstance(part, tuple) else typing.get_args(part))]
         if isinstance(part, Tile) and isinstance(part.dtype, DType | DTypeVar):
@@ -64,7 +65,7 @@ def item_of(written: Any) -> Item:
             raise htp.Error("csp.bad-usage", f"a channel can't carry `{getattr(part, '__name__', part)}`", hint=hint)
         return len(fields) - 1
 
-    if written is object:
+    if unaliased(written) is object:
         return Item((), None)
     form = form_of(written)
     return Item(tuple(fields), form)

@@ -9,7 +9,7 @@ from htp_csp.items import item_of
 from htp_tile.language.primitives import active_tracer, mark_primitive
 
 _MOST_CAPACITY = 1 << 24
-_MOST_CHANNELS = 1 << 14
+MOST_CHANNELS = 1 << 14
 
 
 def _count(value: Any, what: str, most: int) -> int:
@@ -45,7 +45,7 @@ def channel(type: Any, capacity: int = 1) -> Any:
 @mark_primitive
 def channels(type: Any, count: int, capacity: int = 1) -> Any:
     """A tuple of `count` channels."""
-    count = _count(count, "a number of channels", _MOST_CHANNELS)
+    count = _count(count, "a number of channels", MOST_CHANNELS)
     made = [_one(type, capacity, (at, count)) for at in range(count)]
     if not active_tracer.get(None):
         return tuple(made)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
-
 import htp
+from htp.manifest import read_versioned
+from htp_tile.calling.damage import interpreting
 from htp_tile.pictures import Edge, Node, Picture
 
 FILE, FORMAT = "ir/networks.json", 1
@@ -15,8 +15,14 @@ def picture(package: htp.Package) -> Picture | None:
     """A channel whose reader may leave items is dashed."""
     if not any(each["path"] == FILE for each in package.manifest["artifacts"]):
         return None
+    with interpreting(package.path / FILE):
+        return _drawn(package)
+
+
+def _drawn(package: htp.Package) -> Picture:
     nodes, edges = [], []
-    networks, verdicts = json.loads(package.read(FILE))["networks"], package.manifest["entrypoints"][0]["networks"]
+    networks = read_versioned(package, FILE, FORMAT)["networks"]
+    verdicts = package.manifest["entrypoints"][0]["networks"]
     for at, (network, verdict) in enumerate(zip(networks, verdicts, strict=True)):
         group = f"{network['name']}{f'#{at}' * (len(networks) > 1)}: deadlock freedom {verdict['deadlock_freedom']}"
         for each in network["processes"]:
@@ -24,5 +30,5 @@ def picture(package: htp.Package) -> Picture | None:
             nodes.append(Node(f"{at}/{each['name']}", lines, group))
         for each in network["channels"]:
             label = f"{each['name']}: {each['item']}, capacity {each['capacity']}"
-            edges.append(Edge(f"{at}/{each['from']}", f"{at}/{each['to']}", label, each["affine"]))
+            edges.append(Edge(f"{at}/{each['from']}", f"{at}/{each['to']}", label, bool(each["affine"])))
     return Picture(f"Processes of {package.name}", tuple(nodes), tuple(edges))

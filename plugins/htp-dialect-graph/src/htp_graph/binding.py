@@ -73,12 +73,23 @@ def with_temporaries(plan: Plan, integers: dict[str, Any], uses: Sequence[Sequen
     return values
 
 
+def run_launch(kernel: Callable[..., Any], launch: dict[str, Any], values: dict[str, Any]) -> None:
+    """A row-major copy of what is row-major already is skipped, and `values` gets the source in its place."""
+    if (pair := launch.get("row_major")) and values[pair[0]].flags.c_contiguous:
+        values[pair[1]] = values[pair[0]]
+        return
+    try:
+        kernel(*map(values.__getitem__, launch["arguments"]))
+    except htp.Error as error:
+        error.where = error.where or place_of(launch)
+        raise
+
+
 class _OnHost:
     def __init__(self, plan: Plan, simulate: bool) -> None:
         self._plan = plan
         self._uses = [each["arguments"] for each in plan.launches]
-        self._launches = list(zip(loaded(plan, plan.launches, simulate), self._uses, strict=True))
-        self._copies = {at: x["row_major"] for at, x in enumerate(plan.launches) if "row_major" in x}
+        self._launches = list(zip(loaded(plan, plan.launches, simulate), plan.launches, strict=True))
         self._idle: list[tuple[Any, dict[str, Any]]] = []  # temporaries, with their sizes; a call takes one
 
     def launch(self, dims: Sequence[int], arguments: Sequence[Any], results: Sequence[Any]) -> None:
@@ -91,15 +102,9 @@ class _OnHost:
         if sizes != integers:
             del own  # its memory goes first
             own = with_temporaries(plan, integers, self._uses) | plan.constants
-        values, number = own | given | dict(zip(plan.results, results, strict=True)), 0
-        needless = {at: pair for at, pair in self._copies.items() if values[pair[0]].flags.c_contiguous}
-        values.update((copy, values[source]) for source, copy in needless.values())
+        values = own | given | dict(zip(plan.results, results, strict=True))
         try:
-            for number, (kernel, names) in enumerate(self._launches):
-                if number not in needless:
-                    kernel(*map(values.__getitem__, names))
-        except htp.Error as error:
-            error.where = error.where or place_of(plan.launches[number])
-            raise
+            for kernel, launch in self._launches:
+                run_launch(kernel, launch, values)
         finally:
             self._idle.append((integers, own))

@@ -21,6 +21,8 @@ from htp_graph.operators.complex import Complex, part_type
 from htp_tile import frontend, symbolic
 from htp_tile.dtypes import DType, as_dtype
 from htp_tile.frontend import members
+from htp_tile.frontend.budget import Abandoned
+from htp_tile.frontend.deep_stack import deep_stack
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.scopes import Scope
 from htp_tile.frontend.tracer import Poisoned, Tracer
@@ -150,10 +152,13 @@ def _run_in_a_frame(interpreter: Any, run: Callable[[], Any]) -> Any:
     def keep() -> None:
         found.append(run())
 
-    with interpreter.tracer.activated(), suppress(Poisoned):
-        outermost: Any = _outermost
-        source = htp.source_of(outermost)
-        interpreter.trace_body(source, source.node, Scope(outermost, set()), {"run": mark_primitive(keep)}, {}, None)
+    outermost: Any = _outermost
+    source, variables = htp.source_of(outermost), {"run": mark_primitive(keep)}
+    try:
+        with deep_stack(), interpreter.tracer.activated(), suppress(Poisoned):
+            interpreter.trace_body(source, source.node, Scope(outermost, set()), variables, {}, None)
+    except Abandoned as fatal:
+        interpreter.tracer.errors.append(fatal.args[0])
     for error in interpreter.tracer.errors:
         raise error
     return found[0]

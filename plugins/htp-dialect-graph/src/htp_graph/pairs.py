@@ -17,7 +17,7 @@ from htp_graph.operators.complex import Complex, as_complex, is_complex, part_ty
 from htp_tile import frontend
 from htp_tile.annotations import Tensor
 from htp_tile.calling.arrays import as_array
-from htp_tile.declaration import Declaration, _Reader
+from htp_tile.declaration import Declaration, DeclarationReader
 from htp_tile.frontend.junction import RESULT, Junction
 
 
@@ -32,7 +32,7 @@ class Pairs(Tensor):
         return f"Tensor[{', '.join((self.whole, *map(repr, self.shape[:-1])))}]"
 
 
-class _PairReader(_Reader):
+class _PairReader(DeclarationReader):
     def _evaluate(self, written: Any, where: htp.Location) -> tuple[Any, tuple[Any, ...]]:
         written, extras = super()._evaluate(written, where)
         part = part_type(written.dtype) if type(written) is Tensor else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,9 +9,10 @@ from typing import Any
 import numpy as np
 
 import htp
-from htp.manifest import damaged
+from htp.manifest import read_versioned
 from htp_graph import constants
 from htp_tile import symbolic
+from htp_tile.calling.damage import interpreting
 from htp_tile.contracts import find_intrinsic
 from htp_tile.dtypes import as_dtype
 from htp_tile.sources import restored
@@ -23,11 +23,8 @@ _ALIGNMENT = 256
 
 class Plan:
     def __init__(self, package: htp.Package) -> None:
-        try:
-            written = json.loads(package.read(PLAN))
-            if written["format"] != FORMAT:
-                message = f"{package.path} has a plan of format {written['format']}, and this HTP reads {FORMAT}"
-                raise htp.Error("package.too-new", message, hint="upgrade HTP")
+        with interpreting(package.path / PLAN):
+            written = read_versioned(package, PLAN, FORMAT)
             self.parameters: list[str] = written["parameters"]
             self.results: list[str] = written["results"]
             self.steps: list[dict[str, Any]] = written["steps"]
@@ -43,8 +40,15 @@ class Plan:
                 for name, x in self._tensors.items()
                 if "constant" in x
             }
-        except (ValueError, LookupError, TypeError) as cause:
-            raise damaged(package.path / PLAN, f"{type(cause).__name__}: {cause}") from None
+            self._check_names()
+
+    def _check_names(self) -> None:
+        known = {*self.parameters, *self._tensors, *(name for name, _, _, _ in self._integers)}
+        used = {*self.results, *(name for each in self.launches for name in each["arguments"])}
+        for size in {size for each in self._tensors.values() for size in each["shape"] if type(size) is not int}:
+            used |= symbolic.names(symbolic.parse(size))
+        if used - known:
+            raise ValueError(f"nothing defines {min(used - known)!r}")
 
     def integers(self, given: dict[str, Any]) -> dict[str, Any]:
         """The call's own, and all that follow from them."""

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 import htp
+from htp.diagnostics import describe
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, as_dtype, find_dtype
 
@@ -112,6 +113,23 @@ class Foreign(_Annotation):
     def fitted(self, value: Any, bindings: Mapping[str, Any], subject: str) -> Any:
         """And then, what the parameter holds."""
         return value
+
+
+def is_alias(written: Any) -> bool:
+    return type(written).__name__ == "TypeAliasType"  # `typing` has that class only from Python 3.12
+
+
+def unaliased(written: Any, where: htp.Location | None = None) -> Any:
+    """What the name of a `type Name = ...` statement stands for. Anything else is given back."""
+    seen = []
+    while is_alias(written) and written not in seen:
+        seen.append(written)
+        try:
+            written = written.__value__
+        except Exception as cause:
+            message = f"the type `{written.__name__}` fails: {describe(cause)}"
+            raise htp.Error("tile.bad-annotation", message, where=where, hint="mend its `type` statement") from None
+    return written
 
 
 def _size(written: object) -> object:

@@ -15,7 +15,7 @@ import htp
 if TYPE_CHECKING:
     from htp_tile.normal.statements import Op
 
-__all__ = ["Effects", "Handlers", "IntrinsicSet"]
+__all__ = ["Effects", "Handlers", "IntrinsicSet", "find_handler"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -16,7 +16,7 @@ from typing import Any
 import htp
 from htp.diagnostics import describe
 from htp_tile import symbolic
-from htp_tile.annotations import Const, DTypeVar, Foreign, Shaped, Tensor, Tile
+from htp_tile.annotations import Const, DTypeVar, Foreign, Shaped, Tensor, Tile, is_alias, unaliased
 from htp_tile.dtypes import BUILT_IN, DType, bool_, f64, i64
 from htp_tile.scalars import as_scalar
 from htp_tile.signature import Parameter, Result, Returns, Scalar, Signature
@@ -176,10 +176,10 @@ def read_declaration(
     adopt: Callable[[Any], Any] = lambda same: same,
 ) -> Declaration:
     """`scope` is what `annotation_scope` gave when the function was decorated. `adopt` may make a type `Foreign`."""
-    return _Reader(function, annotation_scope(function) if scope is None else scope, adopt).read()
+    return DeclarationReader(function, annotation_scope(function) if scope is None else scope, adopt).read()
 
 
-class _Reader:
+class DeclarationReader:
     def __init__(self, function: Callable[..., Any], scope: Mapping[str, Any], adopt: Callable[[Any], Any]) -> None:
         self.function, self._adopt = function, adopt
         self.source = htp.source_of(function)
@@ -253,6 +253,7 @@ class _Reader:
     def _evaluate(self, written: Any, where: htp.Location) -> tuple[Any, tuple[Any, ...]]:
         extras: tuple[Any, ...] = ()
         for _ in range(8):  # a string may hold a string, or an `Annotated`
+            written = unaliased(written, where)
             if isinstance(written, typing.ForwardRef):
                 written = written.__forward_arg__
             elif typing.get_origin(written) is typing.Annotated:
@@ -275,6 +276,10 @@ class _Reader:
 
 def check_type(written: Any, where: htp.Location | None) -> None:
     """Raise unless this is a well-formed `Tensor`, `Tile`, `Const`, `int`, `float` or `bool`."""
+    parts = (written.dtype, *written.shape) if isinstance(written, Shaped) else ()
+    if any(isinstance(part, typing.TypeVar) for part in parts) or is_alias(typing.get_origin(written)):
+        hint = 'instead, use dims from `tl.dims("N")`, and element types from `tl.dtype_var("T")`'
+        raise _bad(f"`{written}` has Python's type parameters, which kernels don't take", where, hint)
     if isinstance(written, Shaped):
         if not isinstance(written.dtype, DType | DTypeVar):
             hint = f"write `tl.{type(written).__name__}[dtype, *sizes]`, with a dtype such as `tl.f32`"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
 
 import htp
+from htp_tile.hosting.interrupts import import_native
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class DType:
     def finfo(self) -> Any:
         """A float's parameters, as `np.finfo` gives them."""
         is_numpy_own = self.dtype.isbuiltin == 1
-        return (np if is_numpy_own else import_module("ml_dtypes")).finfo(self.dtype)
+        return (np if is_numpy_own else import_native("ml_dtypes")).finfo(self.dtype)
 
     def __repr__(self) -> str:
         return self.name
@@ -76,7 +76,7 @@ class _AddedFloat(DType):
 
     @cached_property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(getattr(import_module("ml_dtypes"), self.numpy_name))
+        return np.dtype(getattr(import_native("ml_dtypes"), self.numpy_name))
 
 
 bool_ = DType("bool_", np.dtype(np.bool_), "bool")

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, Self
 import htp
 from htp.backends import resolve_target
 from htp.diagnostics import choices_hint
+from htp.forks import delaying_forks
 from htp_tile.annotations import DTypeVar, Tile
 from htp_tile.calling.dispatch import Dispatcher
 from htp_tile.declaration import Declaration, annotation_scope, read_declaration, symbols_used
@@ -96,6 +97,7 @@ class Kernel(htp.Program):
         hint = f"call `{self.name}(...)` directly, and loop inside it with `tl.parallel`"
         raise htp.Error("tile.bad-usage", f"`{self.name}` takes no launch grid", hint=hint)
 
+    @delaying_forks()
     def specialize(self, /, *unnamed: Any, **values: Any) -> Self:
         """A new kernel with these dims, dtype variables or `Const` parameters fixed."""
         if unnamed:
@@ -125,8 +127,13 @@ class Kernel(htp.Program):
         try:
             return self._calls[target, simulate]
         except (KeyError, TypeError):
-            if target is not None:
-                resolve_target(target, htp.registry())
+            pass
+        return self._new_call(target, simulate)
+
+    @delaying_forks()
+    def _new_call(self, target: str | None, simulate: bool) -> Callable[..., Any]:
+        if target is not None:
+            resolve_target(target, htp.registry())
         is_simulated = simulate or (target is None and os.environ.get("HTP_SIMULATE") == "1")
         call = Dispatcher(self, target, is_simulated).call
         return self._calls.setdefault((target, simulate), call) if isinstance(target, str | None) else call

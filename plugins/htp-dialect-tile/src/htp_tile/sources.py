@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import htp
 
+LONGEST_TEXT = 500  # that a snapshot keeps of a line, once for each expression on it
 _known: dict[str, tuple[str, ...]] = {}
 
 
@@ -22,8 +23,9 @@ def remember_files(files: Iterable[str]) -> None:
 def find_file(where: htp.Location) -> str | None:
     """A file that has this very line, if one is known."""
     candidates = (where.file,) if os.path.isabs(where.file) else _known.get(where.file, ())
-    text = where.text.rstrip()
-    return next((file for file in candidates if linecache.getline(file, where.line).rstrip() == text), None)
+    text = where.text[:LONGEST_TEXT].rstrip()
+    lines = ((file, linecache.getline(file, where.line)[:LONGEST_TEXT]) for file in candidates)
+    return next((file for file, line in lines if line.rstrip() == text), None)
 
 
 def restored(where: htp.Location | None) -> htp.Location | None:

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from htp_tile.symbolic import Index
+from htp_tile.symbolic import Index, product
 
 Known: TypeAlias = tuple[int | None, ...]
 """For each axis its stride in elements, or None for any."""
@@ -36,3 +36,7 @@ def new_array(
     strides, room = new_strides(shape, order, known)
     memory = empty((room * dtype.itemsize,), np.dtype(np.uint8))
     return np.ndarray(shape, dtype, memory, 0, [stride * dtype.itemsize for stride in strides])
+
+
+def row_major(shape: Sequence[Index]) -> tuple[Index, ...]:
+    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))

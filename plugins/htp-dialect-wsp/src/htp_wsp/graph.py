@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
-from collections.abc import Iterator
-from itertools import product
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import htp
+from htp.manifest import read_versioned
 from htp_passes.dependences import Dependence, Dependences
+from htp_tile.calling.damage import interpreting
 from htp_tile.normal.printing import portable_location
 from htp_tile.normal.statements import Function, Loop, walk_ops
 from htp_tile.pictures import Edge, Node, Picture
 from htp_wsp.calls import Call, calls_of
+from htp_wsp.frontier import Frontier
 
 FILE, FORMAT = "ir/tasks.json", 1
+_MOST_WITH_ALL_EDGES = 64  # tasks; their edges grow with the square
 
 
 def task_graph(function: Function) -> dict[str, Any]:
     """A task in a loop is one node. An edge that a loop `carries` goes to a later iteration of it."""
     dependences, ids = Dependences(function), task_ids(function)
     tasks, edges = list(ids), []
-    for (first, earlier), (second, later) in product(enumerate(tasks), repeat=2):
+    for first, second in sorted(set(_pairs(tasks, dependences))):
+        earlier, later = tasks[first], tasks[second]
         found = {"": dependences.between(earlier.statements, later.statements) if first < second else iter(())}
         for loop in (each for each in earlier.around if each in later.around and not each.parallel):
             order = {axis.index: ">" if loop.reverse else "<" for axis in loop.axes}
@@ -39,6 +42,23 @@ def task_graph(function: Function) -> dict[str, Any]:
                     }
                 )
     return {"format": FORMAT, "tasks": [_node(task, ids[task], dependences) for task in tasks], "dependences": edges}
+
+
+def _pairs(tasks: Sequence[Call], dependences: Dependences) -> Iterator[tuple[int, int]]:
+    """The positions of two tasks, of which the second may wait for the first, in one iteration or in a later one."""
+    accesses, forgets = [dependences.accesses(each.statements) for each in tasks], len(tasks) > _MOST_WITH_ALL_EDGES
+    before, inside = Frontier(forgets), dict[Loop, list[int]]()
+    for at, task in enumerate(tasks):
+        yield from ((other, at) for other in before.near(accesses[at]))
+        before.add(at, accesses[at])
+        for loop in (each for each in task.around if not each.parallel):
+            inside.setdefault(loop, []).append(at)
+    for members in inside.values():
+        last, first = Frontier(forgets), Frontier(forgets)
+        for forward, backward in zip(members, reversed(members), strict=True):
+            last.add(forward, accesses[forward])
+            first.add(backward, accesses[backward])
+        yield from ((other, at) for at in first.remembered() for other in last.near(accesses[at]))
 
 
 def task_ids(function: Function) -> dict[Call, str]:
@@ -92,7 +112,11 @@ def picture(package: htp.Package) -> Picture | None:
     """An edge that a path of others implies is left out."""
     if not any(each["path"] == FILE for each in package.manifest["artifacts"]):
         return None
-    graph = json.loads(package.read(FILE))
+    with interpreting(package.path / FILE):
+        return _drawn(package.name, read_versioned(package, FILE, FORMAT))
+
+
+def _drawn(name: str, graph: dict[str, Any]) -> Picture:
     nodes = []
     for task in graph["tasks"]:
         loops = [f"{'parallel' if each['parallel'] else 'for'} {each['name']}" for each in task["loops"]]
@@ -113,4 +137,4 @@ def picture(package: htp.Package) -> Picture | None:
             for (source, to, loop), words in labels.items()
             if to == node.id and (loop or source not in implied)
         ]
-    return Picture(f"Tasks of {package.name}", tuple(nodes), tuple(edges))
+    return Picture(f"Tasks of {name}", tuple(nodes), tuple(edges))

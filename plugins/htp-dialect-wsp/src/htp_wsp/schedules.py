@@ -14,6 +14,7 @@ from htp.backends import resolve_target
 from htp.config import TomlFile
 from htp.diagnostics import choices_hint
 from htp.plugins import Registry
+from htp_tile.hosting.files import write_whole
 from htp_wsp.directives import Directive
 
 FORMAT = 1
@@ -72,8 +73,7 @@ class Schedule:
         """Write it as TOML."""
         text = self.to_toml().encode()
         try:
-            with open(path, "wb") as file:
-                file.write(text)
+            write_whole(path, text)
         except OSError as cause:
             hint = "name a file in a folder that exists and can be written"
             raise htp.Error("wsp.cannot-save", f"cannot write {path}: {cause.strerror}", hint=hint) from None

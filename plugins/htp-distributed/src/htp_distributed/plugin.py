@@ -12,7 +12,7 @@ def htp_extensions() -> list[htp.Extension]:
         htp.Extension("kind", "fabric", "htp_distributed.engines.base:Fabrics", summary="Links between devices."),
         htp.Extension("command", "traffic", "htp_distributed.reporting:command", summary="Count what ranks send."),
         htp.Extension("network-runner", "ranks", "htp_distributed.stages.pipelines:on_ranks", summary="Processes."),
-        htp.Extension("plan-runner", "ranks", "htp_distributed.stages.graphs:on_ranks", summary="A graph's segments."),
+        htp.Extension("plan-runner", "ranks", "htp_distributed.stages:plan_on_ranks", summary="A graph's segments."),
         htp.Extension("fabric", "nccl", "htp_distributed.nccl:NcclFabrics", summary="NVIDIA's GPUs, on NCCL."),
         htp.Extension("run-site", "ranks", "htp_distributed.running:site_for", summary="`htp run --ranks`."),
         htp.Extension("mesh-runner", "ranks", "htp_distributed.calls:on_ranks", summary="A rank in each process."),

@@ -1,18 +1,6 @@
 """Asynchronous copies, barriers and events: `import htp_async as asy`."""
 
-from importlib import import_module
-from typing import Any
+from htp_tile.lazy import lazy_names
 
-# Imported on first use, because every process that lists the plugins imports this package.
-__all__ = ["barrier", "barriers", "commit", "copy_async", "record", "wait", "wait_all", "wait_groups"]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.language"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+_HOMES = {"language": "barrier barriers commit copy_async record wait wait_all wait_groups"}
+__all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -1,9 +1,7 @@
 """Layouts and their facets: `import htp_layout as lay`."""
 
-from importlib import import_module
-from typing import Any
+from htp_tile.lazy import lazy_names
 
-# Imported on first use, because every process that lists the plugins imports this package.
 _HOMES = {
     "algebra.composition": "coalesce compose pack permute reshape",
     "algebra.inversion": "inverse",
@@ -26,16 +24,4 @@ _HOMES = {
     "distribution.language": "all_gather all_reduce all_to_all local ranks reduce_scatter shift",
     "distribution.placements": "Dist Mesh Partial Replicate Shard",
 }
-__all__ = sorted(name for names in _HOMES.values() for name in names.split())
-
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
-            return globals()[name]
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return list(__all__)
+__all__, __getattr__, __dir__ = lazy_names(__name__, _HOMES)

@@ -6,7 +6,10 @@ import math
 from collections.abc import Collection
 
 from htp_tile import symbolic
+from htp_tile.normal.builder import Names
 from htp_tile.normal.facts import Facts
+from htp_tile.normal.rewriter import Rewriter
+from htp_tile.normal.statements import Function, Op
 from htp_tile.symbolic import Call, Index
 
 _DEEPEST = 12
@@ -85,8 +88,21 @@ class Bounds:
             return math.gcd(self.multiple_of(factor.left), self.multiple_of(factor.right))
         return self.multiples.get(factor, 1)
 
+    def note_slice(self, op: Op) -> None:
+        """A length with no other bound is at most that of the axis that it is cut from."""
+        items = (each for each in op.args[1] if each is not None)
+        for item, extent in zip(items, op.args[0].shape, strict=True):
+            if isinstance(item, tuple) and item[1] != extent and self.on_host(item[1]) is None:
+                self.limits.setdefault(item[1], extent)
+
     def note_steps(self, index: str, start: Index, step: Index) -> None:
         self.multiples[index] = math.gcd(self.multiple_of(start), self.multiple_of(step))
+
+
+def facts_of(function: Function, names: Names) -> Facts:
+    """What a builder knows of the indices once it has built the function."""
+    (replay := Rewriter(function, names)).run()
+    return replay.builder.facts
 
 
 def _least(bounds: list[Index | None]) -> Index | None:

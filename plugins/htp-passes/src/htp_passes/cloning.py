@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -68,6 +68,17 @@ class PartCloner(Cloner):
 
     def branch(self, branch: If, condition: Operand) -> None:
         (Cloner if branch in self._repeated else Rewriter).branch(self, branch, condition)
+
+
+def iterations(builder: Builder, loop: Loop) -> Iterator[Block]:
+    """A copy of the body for each turn of a sequential loop with a constant range. None is appended."""
+    axis: Any = loop.axes[0]
+    for index in range(axis.start, axis.stop, axis.step)[:: -1 if loop.reverse else 1]:
+        cloner = Cloner(builder)
+        cloner.bind(axis, index, min(axis.step, axis.stop - index))
+        with builder.block() as statements:
+            cloner.block(loop.body)
+        yield tuple(statements)
 
 
 def with_blocks(statement: Statement, change: Callable[[Block], Iterable[Statement]]) -> Statement:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from htp_tile import symbolic
 from htp_tile.normal.analyses import defined_names
@@ -13,6 +13,7 @@ from htp_tile.symbolic import Index
 
 _UNKNOWN_SIZE = 256
 _ENDLESS = 1 << 20
+_MOST_TERMS = 64
 
 
 class Estimates:
@@ -43,8 +44,8 @@ class Estimates:
             if isinstance(statement, Op):
                 total += self._op_work(statement)
             elif isinstance(statement, Loop):
-                trips = symbolic.product(map(self._trips, statement.axes)) if statement.axes else _ENDLESS
-                total += self.work(statement.body) * (1 if statement.hint("sections") else trips)
+                trips = _product(map(self._trips, statement.axes)) if statement.axes else _ENDLESS
+                total += _product((self.work(statement.body), 1 if statement.hint("sections") else trips))
             else:
                 total += self.work(statement.then + statement.otherwise)
         return total
@@ -59,10 +60,21 @@ class Estimates:
 
     def _op_work(self, op: Op) -> Index:
         if op.name == "op.matmul":
-            return self.size(symbolic.product((*op.result.shape, op.args[0].shape[-1]))) // 2
+            return self.size(symbolic.product((*op.result.shape, op.args[0].shape[-1]))) // 16  # in registers
         tiles = [each for each in (*op.results, *leaves(op.args)) if isinstance(each, Value)]
         shape = max((each.shape for each in tiles if isinstance(each.type, TileType)), key=len, default=())
-        return self.size(symbolic.product(shape)) * op.intrinsic.cost if shape else 4 * op.intrinsic.cost
+        return _product(map(self.size, shape)) * op.intrinsic.cost if shape else 4 * op.intrinsic.cost
+
+
+def _product(factors: Iterable[Index]) -> Index:
+    """Each factor that is a sum would double the terms. Inside a `max` it stays one factor."""
+    result: Index = 1
+    for factor in factors:
+        count = len(symbolic.terms(factor))
+        result *= (
+            symbolic.maximum(factor, 0) if count > 1 and count * len(symbolic.terms(result)) > _MOST_TERMS else factor
+        )
+    return result
 
 
 def _length(axis: Axis) -> Index:

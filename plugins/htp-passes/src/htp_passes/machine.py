@@ -22,6 +22,7 @@ class Simd:
     fma: bool
     dot_products: tuple[str, ...]
     unsigned_dot: bool  # the instruction for i8 takes its right operand as u8
+    masked_bytes: int = 0  # the size of the smallest elements that one instruction loads under a mask, if any
 
     @classmethod
     def of(cls, hardware: htp.Hardware) -> Simd:
@@ -31,7 +32,11 @@ class Simd:
         cores = hardware.level("thread").count or 1
         dots = tuple(known.get("dot_products", ()))
         fma, unsigned_dot = (known.get(name, False) for name in ("fma", "unsigned_dot"))
-        return cls(known["vector_bytes"], known["vector_registers"], l1, l2, l3, cores, fma, dots, unsigned_dot)
+        vectors = known["vector_bytes"], known["vector_registers"]
+        return cls(*vectors, l1, l2, l3, cores, fma, dots, unsigned_dot, known.get("masked_bytes", 0))
+
+    def masks(self, dtype: DType) -> bool:
+        return 0 < self.masked_bytes <= dtype.itemsize
 
     @property
     def lanes(self) -> int:
@@ -61,6 +66,7 @@ class Blocking:
 # With no more rows than this, packing the other matrix costs more than it saves.
 SKINNY = 4
 SHORT = 32  # and with no more than this, it takes as long as the arithmetic
+COMPACT = 1024  # bytes from one row of a right matrix to the next, up to which it is as good as packed
 _FEW = 4
 
 

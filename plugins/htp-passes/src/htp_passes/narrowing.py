@@ -10,7 +10,7 @@ from htp_passes.cloning import stem
 from htp_passes.storage import is_tile
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value
 from htp_tile.symbolic import Index
 
@@ -19,10 +19,6 @@ Ranges = tuple[tuple[Index, Index, Index], ...]
 REINDEXING = ("op.slice", "op.transpose", "op.broadcast")
 ALONG_AN_AXIS = ("op.accumulate", "op.argsort")
 _OTHERS = ("op.load", "op.gather", "op.full", "op.arange", "op.wrap_index", "op.reduce", "op.matmul")
-
-
-def whole(shape: Shape) -> Ranges:
-    return tuple((0, each, 1) for each in shape)
 
 
 def can_narrow(op: Op) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from htp_passes.tiles import reduced
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType, i64
 from htp_tile.normal.builder import Builder
@@ -19,12 +20,6 @@ def _stretched(builder: Builder, value: Value, present: list[int], like: Value) 
     """`value`, whose axes are the `present` ones of `like`, in the shape of `like`."""
     index = tuple((0, size, 1) if axis in present else None for axis, size in enumerate(like.shape))
     return builder.op("broadcast", builder.op("slice", value, index), like.shape) if present else value
-
-
-def _greatest(builder: Builder, value: Value) -> Value:
-    while value.shape:
-        value = builder.op("reduce", value, kind="max", axis=len(value.shape) - 1)
-    return value
 
 
 @REWRITES.add("op.reduce", accepts=lambda op: op.attrs["kind"] in ("argmax", "argmin"))
@@ -66,8 +61,8 @@ def _wrap_index(builder: Builder, index: Any, size: Index, mask: Operand) -> Val
     if mask is not True:
         wrong &= mask
     if wrong.shape:
-        with builder.when(_greatest(builder, wrong)):
-            culprit = _greatest(builder, builder.op("select", wrong, index, i64.limits[0]))
+        with builder.when(reduced(builder, "max", wrong)):
+            culprit = reduced(builder, "max", builder.op("select", wrong, index, i64.limits[0]))
             builder.do("check", False, culprit, size, **OUT_OF_RANGE)
     else:
         builder.do("check", ~wrong, index, size, **OUT_OF_RANGE)

@@ -8,7 +8,7 @@ from typing import Any
 
 import htp
 from htp_passes.cloning import Cloner
-from htp_passes.turns import in_sequence
+from htp_passes.turns import serialised
 from htp_tile.dtypes import bool_, f32, i32, i64, integer
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.rewriter import Rewriter
@@ -16,9 +16,9 @@ from htp_tile.normal.statements import Axis, Function, Loop, Op, walk_ops
 from htp_tile.normal.types import INDEX, Shape
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Callee, Operand, Value
+from htp_tile.portable.combining import UPDATES
 from htp_tile.symbolic import Expr, Index
 
-_UPDATES = {"add": "add", "max": "maximum", "min": "minimum", "and": "and_", "or": "or_", "xor": "xor"}
 _SERIAL = ("op.scan", "op.fold", "op.atomic", "op.call")
 
 
@@ -58,8 +58,8 @@ class _Serialiser(Rewriter):
         super().loop(loop, axes)
         if loop.parallel and any(op.name == "op.atomic" for op in walk_ops(loop.body)):
             made = self.builder.statements.pop()
-            plain = [each.hinted(**dict.fromkeys(dict(each.hints))) for each in axes]
-            self.builder.statements += in_sequence(loop, plain, made.blocks[0], self.builder.names)
+            assert isinstance(made, Loop)
+            self.builder.statements += serialised(made, self.builder.names)
 
     def op(self, op: Op, args: tuple[Any, ...]) -> None:
         if op.name not in _SERIAL:
@@ -132,7 +132,7 @@ class _Serialiser(Rewriter):
                     for each in (old, *expected)
                 ]
                 new = builder.op("select", builder.op("eq", *bits), new, old)
-            builder.do("scatter", x, index, True, builder.op(_UPDATES[kind], old, new) if kind in _UPDATES else new)
+            builder.do("scatter", x, index, True, builder.op(UPDATES[kind], old, new) if kind in UPDATES else new)
             builder.do("store", builder.op("slice", olds, at), old)
         return [builder.op("load", olds)]
 

@@ -74,6 +74,9 @@ class _Folder(Rewriter):
             self.replace(op.result, args[0])
         elif op.name == "op.transpose" and (source := self._transposed.get((str(args[0]), op.attrs["axes"]))):
             self.replace(op.result, source)
+        elif op.name in ("op.slice", "op.reshape") and not isinstance(args[0], Value):
+            # An i64 scalar is an index expression, and later passes take what is reindexed to have a shape.
+            self.become(op, "full", args[0], self.mapped(op.result.shape), dtype=op.result.dtype)
         elif op.intrinsic.elementwise:
             self._elementwise(op, args)
         else:

@@ -13,7 +13,7 @@ from enum import Enum, auto
 import htp
 from htp_passes.base import FunctionPass
 from htp_passes.estimates import Estimates
-from htp_passes.machine import SHORT, Simd, is_too_short
+from htp_passes.machine import COMPACT, SHORT, Simd, is_too_short
 from htp_passes.reasons import SizeNotes
 from htp_passes.storage import StoragePlan, is_tile
 from htp_tile.dtypes import f32, i64
@@ -29,6 +29,8 @@ _LEAST_RUN = 64
 _MOST_ROWS = 1024
 _PANEL_ROWS, _PANEL_COLUMNS = 96, 1024
 _SCALED_COLUMNS = 320
+_UNPACKED_ROWS = 64
+_WIDE, _TALL = 256, 48  # the columns, and the rows, that are worth a span of their own
 
 
 class Role(Enum):
@@ -175,8 +177,11 @@ class _Chooser(Rewriter):
             return size, f"even runs of at most {usual:,} elements" + f", whose tiles stay in {l2}" * bool(stored)
         if role is Role.BATCH:  # products that share a right matrix become one, of all their rows
             results = [op.result for op in walk_ops(loop.body) if op.name == "op.matmul"]
-            most = maximum(self._machine.l2 // 16 // breadth_of(results, axis, estimates), 1)
-            return self._even(extent, most, threads, 1, 1), f"as many as keep their results in {l2}"
+            cached, width = self._machine.l2 // 16, estimates.size(results[0].shape[-1])
+            # A narrow right matrix is never packed, so more rows would share nothing.
+            elements = cached + minimum(maximum(COMPACT // 4 + 1 - width, 0), 1) * (_UNPACKED_ROWS * width - cached)
+            most = maximum(elements // breadth_of(results, axis, estimates), 1)
+            return self._even(extent, most, threads, 1, 1), f"as many as keep their results in {l2}, or if narrow {l1}"
         if role is Role.OUTER:
             room = self._machine.l1 // 16 if self._is_reused(loop, axis) else _STREAM
             most = maximum(room // breadth_of(tiles, axis, estimates), 1)
@@ -196,6 +201,10 @@ class _Chooser(Rewriter):
         is_short, multiple = minimum(maximum(SHORT + 1 - height, 0), 1), self._blocking.columns
         if _reads_panels(loop):  # only the rows are packed, once for each span, so threads rather share the rows
             most, threads = _PANEL_COLUMNS, cdiv(threads, maximum(cdiv(height, _PANEL_ROWS), 1)) if rows else threads
+        else:
+            multiple = self._blocking.lanes
+            if rows:  # narrow spans are uneven, and each reads all of the left matrix
+                threads = minimum(threads, maximum(extent // _WIDE, cdiv(threads, maximum(height // _TALL, 1))))
         if _has_scales(loop):  # those of one span wait in the L1 cache
             most, multiple = most - is_short * (_PANEL_COLUMNS - _SCALED_COLUMNS), 2 * self._blocking.lanes
         elif not any(op.args[1].name in self._plan.stored for op in products):
@@ -212,7 +221,7 @@ class _Chooser(Rewriter):
             own = {name for axis in loop.axes for name in (axis.index, axis.size)}
             if any(own.intersection(each.uses) for each in inner):  # a triangle, whose diagonal blocks are half waste
                 most = minimum(maximum(extent // 10, 8 * self._blocking.rows), most)
-        return self._even(extent, most, threads, 4 * self._blocking.rows, self._blocking.rows)
+        return self._even(extent, most, threads, 2 * self._blocking.rows, self._blocking.rows)
 
     def _even(self, extent: Index, most: Index, threads: Index, least: int, multiple: int) -> Index:
         """Equal spans of about `most` or less, and if they stay above `least` the same number for each thread."""

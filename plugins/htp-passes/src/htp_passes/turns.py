@@ -29,5 +29,10 @@ def in_sequence(like: Loop, axes: Sequence[Axis], body: Block, names: Names) -> 
     return body
 
 
+def serialised(loop: Loop, names: Names) -> Block:
+    """A parallel loop as sequential ones, without its hints."""
+    return in_sequence(loop, [replace(axis, hints=()) for axis in loop.axes], loop.body, names)
+
+
 def in_parallel(like: Loop, axes: Sequence[Axis], body: Block, names: Names) -> Block:
     return (Loop(names.next_id(), like.where, tuple(axes), body, parallel=True),) if axes else body

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import htp
-from htp.manifest import DECISIONS, DECISIONS_FORMAT, FIRST_SNAPSHOT, MANIFEST, damaged
+from htp.manifest import DECISIONS, DECISIONS_FORMAT, FIRST_SNAPSHOT, MANIFEST, read_versioned
+from htp_tile.calling.damage import interpreting
 
 CAPTURE = "capture"
 
@@ -37,11 +37,10 @@ def decisions_of(package: htp.Package, topic: str | None = None) -> list[dict[st
     """What its passes noted. A package may have no such record."""
     if DECISIONS not in paths_of(package):
         return []
-    try:
-        written = json.loads(package.read(DECISIONS))
-        if written["format"] > DECISIONS_FORMAT:
-            message = f"{package.path} has decisions of format {written['format']}, which this HTP can't read"
-            raise htp.Error("package.too-new", message, hint="upgrade HTP")
+    with interpreting(package.path / DECISIONS):
+        written = read_versioned(package, DECISIONS, DECISIONS_FORMAT)
+        for each in written["decisions"]:
+            texts = (each["topic"], each["choice"], each["why"], each["where"] or "", each.get("part", ""))
+            if not all(isinstance(text, str) for text in texts):
+                raise ValueError("a decision's topic, choice, reason or place is not text")
         return [each for each in written["decisions"] if topic in (None, each["topic"])]
-    except (ValueError, LookupError, TypeError) as cause:
-        raise damaged(package.path / DECISIONS, f"{type(cause).__name__}: {cause}") from None

@@ -23,7 +23,7 @@ def htp_extensions() -> list[htp.Extension]:
         _verb("library", "embedding.libraries:command", "Make a C library, with its header and a CMake config."),
         htp.Extension("kind", "c-library", "collections.abc:Callable", summary="A binding's share of a C library."),
         _verb("include", "cpp.headers:command", "Print the folder that has the C++ header."),
-        _verb("htpgraph", "cpp.programs:load", "A graph that the C++ header saved.", "program-format"),
+        _verb("htpgraph", "cpp.format:load", "A graph that the C++ header saved.", "program-format"),
         _verb("doctor", "kit.commands:doctor", "Check the plugins, toolchains and devices."),
         _verb("new", "kit.commands:new", "Write a new plugin.", "plugins-command"),
         _verb("show", "kit.commands:show", "Show one plugin in full.", "plugins-command"),

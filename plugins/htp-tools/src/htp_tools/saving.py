@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import htp
 from htp_tile.hosting.files import write_whole
@@ -22,12 +21,8 @@ def require_replaceable(path: str | os.PathLike[str], what: str, is_one: Callabl
 
 
 def save_text(path: str | os.PathLike[str], text: str) -> None:
-    """A link is followed, and a pipe or a device is written to as it is."""
     try:
-        if os.path.exists(path) and not os.path.isfile(path):
-            Path(path).write_text(text, encoding="utf-8")
-        else:
-            write_whole(Path(os.path.realpath(path)), text)
+        write_whole(path, text)
     except OSError as cause:
         hint = "name a file in a folder that exists, and that you may write to"
         raise htp.Error("cli.bad-output", f"cannot write {path}: {cause.strerror}", hint=hint) from None

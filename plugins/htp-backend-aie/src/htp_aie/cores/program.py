@@ -104,7 +104,11 @@ class Program:
         notes = [f"`{op.result.name}` takes {size:,} bytes" for op, size in largest[:4]]
         what = f"this: even with its smallest tiles, a core needs {total:,} bytes, and has {MEMORY:,}"
         hint = "work on a part at a time, as with `tl.tiles`, or leave the loop's `size` open"
-        raise DoesNotFit(what, largest[0][0].where if largest else launch.where, hint, notes)
+        where = largest[0][0].where if largest else launch.where
+        if any(isinstance(each, Loop) and each.where == where for each in self.survey.unsteady):
+            notes.append("data decides how many turns this loop has, so a core keeps all that it may reach")
+            hint = "count from 0 up to a cap, as in `for i in range(min(count, 32))`"
+        raise DoesNotFit(what, where, hint, notes)
 
 
 def _size(op: Op) -> int:

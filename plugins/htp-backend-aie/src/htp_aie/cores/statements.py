@@ -8,7 +8,6 @@ from typing import Any
 from htp_aie.cores.lowering import LOWERING, Lowering
 from htp_aie.cores.storage import REINDEXING, Point, Storage
 from htp_aie.mapping.streams import sides_of
-from htp_aie.mapping.windows import COMBINERS, identity
 from htp_passes.cloning import stem
 from htp_passes.serial import argsort_by_ranks
 from htp_tile.contracts import Handlers
@@ -16,6 +15,7 @@ from htp_tile.dtypes import f32
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand, Value, canonical
+from htp_tile.portable.combining import COMBINERS, identity
 
 HANDLERS, REWRITES = Handlers(LOWERING), Handlers("aie.tiles")
 REWRITES.add("op.argsort")(argsort_by_ranks)

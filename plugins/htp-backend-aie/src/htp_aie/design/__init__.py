@@ -1,6 +1,6 @@
 """Reads `aie.mlir` back into a model. Nothing here is shared with the code that writes it."""
 
-from htp_aie.design.model import Design, Device
-from htp_aie.design.parser import FILE, parse
+from htp_aie.design.model import Design
+from htp_aie.design.parser import parse
 
-__all__ = ["FILE", "Design", "Device", "parse"]
+__all__ = ["Design", "parse"]

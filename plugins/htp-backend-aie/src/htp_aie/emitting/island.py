@@ -18,7 +18,7 @@ from htp_aie.emitting.wiring import Wiring
 from htp_aie.hardware import COLUMNS, MLIR_AIE, variant_of
 from htp_aie.host.emit import host_files
 from htp_aie.mapping.views import Survey
-from htp_aie.report import report_files
+from htp_aie.report.text import report_files
 from htp_aie.specialising import FIXED, is_open
 from htp_aie.verifier import verify
 from htp_mlir import Artifacts, Island

@@ -57,7 +57,7 @@ def pieces_of(visit: Visit, program: Program, words: int, arenas: Arenas) -> Pie
     patterns = [unwanted, *(Pattern(place.buffer, each) for each in dims)]
     for kind, each in enumerate(patterns[1:], 1):
         arenas.reach(
-            place.buffer, int(starts[kinds == kind].max(initial=0)) + WORD * each.reach * (kinds == kind).any()
+            place.buffer, int(starts[kinds == kind].max(initial=0) + WORD * each.reach * (kinds == kind).any())
         )
     box = (np.array(lows).reshape(len(lows), *shape), np.array(highs).reshape(len(lows), *shape))
     return Pieces(visit, starts // WORD, kinds, patterns, view.root.name, box)

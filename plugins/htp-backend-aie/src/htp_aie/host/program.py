@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,10 +9,11 @@ from typing import Any
 import numpy as np
 
 import htp
-from htp.manifest import damaged
+from htp.manifest import damaged, read_versioned
 from htp_aie.host.plan import ABI, RECORD_WORDS, Plan, Tensor
 from htp_tile.calling import signature_of
 from htp_tile.calling.arrays import Array
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.sites import raise_recorded
 from htp_tile.sources import restored
 
@@ -25,18 +25,12 @@ class Program:
         self.package = package
         self.signature = signature_of(package)
         self.where = restored(self.signature.where)
-        try:
-            launch = json.loads(package.read(_LAUNCH))
-            if launch["abi"] != ABI:
-                versions = f"version {launch['abi']} of the AIE launch ABI, and this HTP has version {ABI}"
-                hint = "upgrade HTP, or compile the program again with this one"
-                raise htp.Error("package.too-new", f"{package.path} has {versions}", hint=hint)
+        with interpreting(package.path / _LAUNCH):
+            launch = read_versioned(package, _LAUNCH, ABI, "abi")
             self.plan = Plan(launch)
             for each in self.plan.tensors:
                 if not 0 <= each.index < len(self.signature.results if each.is_result else self.signature.parameters):
                     raise ValueError(f"`{each.name}` is not in the manifest's signature")
-        except (ValueError, LookupError, TypeError, AttributeError) as cause:
-            raise self.damaged(f"{type(cause).__name__}: {cause}") from None
 
     def damaged(self, why: str) -> htp.Error:
         return damaged(self.package.path / _LAUNCH, why)

@@ -34,28 +34,33 @@ def images(program: Program) -> dict[Launch, Image]:
     return {launch: tools.image(launch) for launch in program.plan.distinct_launches}
 
 
+def find_tools(device: str, version: str, where: htp.Location | None = None) -> tuple[Path, Path, Path]:
+    """`aiecc`, Peano's folder, and that of MLIR-AIE's headers. The arguments are for the error."""
+    on_path = shutil.which("aiecc")
+    beside = [Path(on_path).resolve().parent.parent] if on_path else []
+    mlir_aie = _folder_with(_AIE_API, "MLIR_AIE_INSTALL_DIR", [*beside, *_installed("mlir_aie")])
+    peano = _folder_with(_CLANG, "PEANO_INSTALL_DIR", _installed("llvm-aie"))
+    aiecc = (mlir_aie and shutil.which(mlir_aie / _AIECC)) or on_path
+    if not (aiecc and mlir_aie and peano):
+        needs = [
+            (aiecc, "`aiecc` is not on PATH, or in MLIR_AIE_INSTALL_DIR"),
+            (mlir_aie, f"MLIR-AIE's {_AIE_API} is not beside `aiecc`, or in MLIR_AIE_INSTALL_DIR"),
+            (peano, f"Peano's {_CLANG} is not in an `llvm-aie` package, or in PEANO_INSTALL_DIR"),
+        ]
+        raise htp.Error(
+            "aie.no-toolchain",
+            f"building for {device} needs MLIR-AIE and Peano",
+            where=where,
+            notes=[why for found, why in needs if not found],
+            hint=f"install MLIR-AIE {version} and its Peano, {SIMULATE_INSTEAD}",
+        )
+    return Path(aiecc).absolute(), peano, mlir_aie / "include"
+
+
 class Tools:
     def __init__(self, program: Program) -> None:
         self._program = program
-        on_path = shutil.which("aiecc")
-        beside = [Path(on_path).resolve().parent.parent] if on_path else []
-        mlir_aie = _folder_with(_AIE_API, "MLIR_AIE_INSTALL_DIR", [*beside, *_installed("mlir_aie")])
-        peano = _folder_with(_CLANG, "PEANO_INSTALL_DIR", _installed("llvm-aie"))
-        aiecc = (mlir_aie and shutil.which(mlir_aie / _AIECC)) or on_path
-        if not (aiecc and mlir_aie and peano):
-            needs = [
-                (aiecc, "`aiecc` is not on PATH, or in MLIR_AIE_INSTALL_DIR"),
-                (mlir_aie, f"MLIR-AIE's {_AIE_API} is not beside `aiecc`, or in MLIR_AIE_INSTALL_DIR"),
-                (peano, f"Peano's {_CLANG} is not in an `llvm-aie` package, or in PEANO_INSTALL_DIR"),
-            ]
-            raise htp.Error(
-                "aie.no-toolchain",
-                f"building for {program.plan.device} needs MLIR-AIE and Peano",
-                where=program.where,
-                notes=[why for found, why in needs if not found],
-                hint=f"install MLIR-AIE {program.plan.mlir_aie} and its Peano, {SIMULATE_INSTEAD}",
-            )
-        self._aiecc, self._peano, self._include = Path(aiecc).absolute(), peano, mlir_aie / "include"
+        self._aiecc, self._peano, self._include = find_tools(program.plan.device, program.plan.mlir_aie, program.where)
 
     def image(self, launch: Launch) -> Image:
         program, source = self._program, launch.kernels.rpartition("/")[2]

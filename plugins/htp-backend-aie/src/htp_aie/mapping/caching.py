@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from htp_aie.mapping.views import Survey, View
-from htp_aie.mapping.windows import whole
 from htp_tile import symbolic
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Block, Function, Loop, Op, Statement, walk_ops
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value, names_in
 from htp_tile.symbolic import Index
 

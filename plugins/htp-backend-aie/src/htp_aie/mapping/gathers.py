@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from htp_aie.mapping.caching import is_foreseen, is_steady
 from htp_aie.mapping.views import Survey
-from htp_aie.mapping.windows import whole
 from htp_passes.storage import is_tile
+from htp_passes.tiles import reduced
 from htp_tile import symbolic
-from htp_tile.dtypes import bool_, i64
+from htp_tile.dtypes import i64
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.normal.values import Operand, Value, canonical
 from htp_tile.symbolic import Index
 
@@ -170,7 +170,7 @@ class SweepGathers(_Sweeps):
         found = builder.variable(start, "gathered")
         with self._parts(op, x, index) as part:
             held, first = builder.op("load", part.view), self._unstretched(op.args[1][0]) - part.start
-            with builder.when(self._any(self._is_inside(first, part.view.shape[0]))):
+            with builder.when(reduced(builder, "max", self._is_inside(first, part.view.shape[0]))):
                 mask = self._masked(mask, part)
                 builder.set(found, builder.op("gather", held, part.indices, mask, builder.get(found)))
         self.become(op, "get", found)
@@ -178,9 +178,3 @@ class SweepGathers(_Sweeps):
     def _unstretched(self, x: Any) -> Any:
         made = self._survey.def_use.producer(x)
         return self._unstretched(made.args[0]) if made and made.name in ("op.broadcast", "op.full") else self.mapped(x)
-
-    def _any(self, x: Value) -> Value:
-        assert x.dtype is bool_
-        while x.shape:
-            x = self.builder.op("reduce", x, kind="max", axis=len(x.shape) - 1)
-        return x

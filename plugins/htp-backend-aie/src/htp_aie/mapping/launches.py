@@ -15,7 +15,7 @@ import numpy as np
 from htp_aie.mapping.views import Survey, constant, is_arithmetic, is_counted
 from htp_aie.support import unsupported
 from htp_passes.channels.sections import is_network
-from htp_passes.cloning import Cloner, transformed
+from htp_passes.cloning import Cloner, iterations, transformed
 from htp_passes.ordering import Order
 from htp_passes.simplify import remove_dead_code, simplify
 from htp_passes.storage import is_fusible
@@ -65,22 +65,14 @@ class _Unroller(Rewriter):
             self.builder.where = each.where
             is_outer = isinstance(each, Loop) and (not each.parallel or each.hint("sections")) and _has_grids(each)
             if is_outer and isinstance(each, Loop) and not is_network(each) and self._is_short(each):
-                self._write_out(each)
+                for body in iterations(self.builder, each):
+                    self.block(_decided(body))
             else:
                 self.builder.statements.append(each)
 
     def _is_short(self, loop: Loop) -> bool:
         is_plain = is_counted(loop) and len(loop.axes) == 1 and loop.axes[0].step is not None
         return is_plain and constant(count_of(loop.axes[0])) <= _MOST_TURNS
-
-    def _write_out(self, loop: Loop) -> None:
-        axis: Any = loop.axes[0]
-        for index in range(axis.start, axis.stop, axis.step)[:: -1 if loop.reverse else 1]:
-            with self.builder.block() as statements:
-                cloner = Cloner(self.builder)
-                cloner.bind(axis, index, min(axis.step, axis.stop - index))
-                cloner.block(loop.body)
-            self.block(_decided(tuple(statements)))
 
 
 def _decided(block: Block) -> Block:

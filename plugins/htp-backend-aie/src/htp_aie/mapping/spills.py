@@ -7,13 +7,12 @@ from math import prod
 from typing import Any
 
 from htp_aie.mapping.views import Survey
-from htp_aie.mapping.windows import whole
 from htp_passes.cloning import stem
 from htp_passes.storage import is_tile
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Loop, Op, walk_ops
-from htp_tile.normal.types import Shape, VariableType
+from htp_tile.normal.types import Shape, VariableType, whole
 from htp_tile.normal.values import Value
 
 _LARGE = 8192  # bytes

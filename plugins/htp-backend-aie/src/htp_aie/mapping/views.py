@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from htp_passes.bounds import Bounds
+from htp_passes.bounds import Bounds, facts_of
 from htp_passes.channels.sections import is_network
 from htp_passes.ordering import Order
 from htp_passes.turns import count_of
 from htp_tile import symbolic
 from htp_tile.normal.builder import Names
-from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, If, Loop, Op, Statement, walk
 from htp_tile.normal.types import TensorType, TileType
 from htp_tile.normal.values import Value, names_in
@@ -83,8 +82,7 @@ class Survey:
     def __init__(self, function: Function, names: Names) -> None:
         self.function, self.order = function, Order(function)
         self.def_use, self.memory = self.order.def_use, self.order.memory
-        (replay := Rewriter(function, names)).run()
-        self.facts = replay.builder.facts
+        self.facts = facts_of(function, names)
         self.bounds = Bounds(self.facts, ())
         self.outside = {each.name: each for each in function.parameters if isinstance(each.type, TensorType)}
         self.static: set[str] = set()
@@ -95,7 +93,7 @@ class Survey:
     def _note(self, statement: Statement) -> None:
         if isinstance(statement, Op):
             if statement.name == "op.slice":
-                self._note_slice(statement)
+                self.bounds.note_slice(statement)
             if statement.name in ("op.cast", "op.minimum") and (cap := self._cap(statement.result)) is not None:
                 self.bounds.limits[symbolic.symbol(statement.result.name)] = cap
             if is_arithmetic(statement) and self.is_static(statement.args):
@@ -117,12 +115,6 @@ class Survey:
             self.static |= {axis.index, *[axis.size or ""] * self.is_static(axis.stop)}
         if not loop.axes:
             self.unsteady.add(loop)
-
-    def _note_slice(self, op: Op) -> None:
-        items = (each for each in op.args[1] if each is not None)
-        for item, extent in zip(items, op.args[0].shape, strict=True):
-            if isinstance(item, tuple) and item[1] != extent and self.most(item[1]) is None:
-                self.bounds.limits.setdefault(item[1], extent)
 
     def _cap(self, x: Value) -> int | None:
         """The constant of a `min` with data, which a cast that loses no value keeps."""

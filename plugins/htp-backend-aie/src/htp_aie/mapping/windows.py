@@ -4,25 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from math import inf, prod
+from math import prod
 from typing import Any
 
 from htp_aie.hardware import LANES
 from htp_aie.mapping.sizes import Rung
 from htp_aie.mapping.views import Survey
 from htp_passes.cloning import stem
+from htp_passes.narrowing import REINDEXING, Narrower, Ranges
 from htp_passes.simplify import simplify
 from htp_passes.storage import is_tile
-from htp_tile.dtypes import bool_, f32
+from htp_tile.dtypes import f32
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.normal.values import Value
-from htp_tile.symbolic import Index, product, symbol
+from htp_tile.portable.combining import COMBINERS, identity
+from htp_tile.symbolic import product, symbol
 
-Ranges = tuple[tuple[Index, Index, int], ...]
-COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 _MOST_ROUNDS = 4  # a window of a product or a reduction may itself have large operands
 
 
@@ -41,24 +41,11 @@ def as_grids(function: Function, names: Names, rung: Rung, limit: int | None) ->
     return simplify(_Spreader(function, names, rung, limit).run(), names)
 
 
-def identity(kind: str, dtype: Any) -> Any:
-    low, high = (False, True) if dtype is bool_ else (-inf, inf) if dtype.is_float else dtype.limits
-    return {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
-
-
-def whole(shape: Shape) -> Ranges:
-    return tuple((0, each, 1) for each in shape)
-
-
-def _extents(ranges: Ranges) -> Shape:
-    return tuple(each[1] for each in ranges)
-
-
-class _Cutter(Rewriter):
+class _Cutter(Narrower):
     def __init__(self, function: Function, names: Names, rung: Rung) -> None:
         super().__init__(function, names)
         self._survey, self._rung, self.has_cut = Survey(function, names), rung, False
-        self._known: dict[tuple[str, Ranges], Value] = {}
+        self.parts = {}
         self._sink: Op | None = None
 
     def _is_large(self, shape: Shape) -> bool:
@@ -69,7 +56,7 @@ class _Cutter(Rewriter):
         self._sink = op
         if op.name == "op.store" and self._is_large(op.args[0].shape) and self._is_in_step(op):
             with self._windows(op.args[0].shape, range(len(op.args[0].shape))) as ranges:
-                self.builder.do("store", self.builder.op("slice", args[0], ranges), self._part(op.args[1], ranges))
+                self.builder.do("store", self.builder.op("slice", args[0], ranges), self.part(op.args[1], ranges))
         elif op.name == "op.matmul" and not self._is_large(op.result.shape) and self._is_deep(op):
             self._multiply(op)
         elif op.name == "op.reduce" and self._is_long(op):
@@ -101,7 +88,7 @@ class _Cutter(Rewriter):
             return self._is_large(x.shape) and not self._is_large((x.shape[made.attrs["axis"]],))
         if made.name == "op.reshape":
             return self._is_large(x.shape) and _splits(made) is not None
-        return made.intrinsic.elementwise or made.name in _REINDEXING
+        return made.intrinsic.elementwise or made.name in (*REINDEXING, "op.full", "op.arange")
 
     def _is_in_step(self, store: Op) -> bool:
         """Whether no window reads what an earlier one has written."""
@@ -131,7 +118,7 @@ class _Cutter(Rewriter):
 
     @contextmanager
     def _windows(self, shape: Shape, axes: Sequence[int], steps: dict[int, int] | None = None) -> Iterator[Ranges]:
-        self.has_cut, self._known, ranges = True, {}, list(whole(self.mapped(shape)))
+        self.has_cut, self.parts, ranges = True, {}, list(whole(self.mapped(shape)))
         if steps is None and self._has_product(self._sink.args[1] if self._sink and len(shape) > 1 else None):
             sides = (*[1] * (len(shape) - 2), self._rung.rows, self._rung.columns)
             steps = {at: n for at, n in enumerate(sides) if self._survey.elements(shape[at : at + 1]) > n}
@@ -152,7 +139,7 @@ class _Cutter(Rewriter):
         sums = builder.variable(start, stem(op.result.name) or "sums")
         with self._windows(a.shape, (), {len(a.shape) - 1: self._rung.depth}) as left:
             right = (*left[:-2], left[-1], *whole(self.mapped(b.shape[-1:])))
-            parts = self._part(a, left), self._part(b, right)
+            parts = self.part(a, left), self.part(b, right)
             builder.set(sums, builder.op("matmul", *parts, builder.get(sums), **op.attrs))
         self.become(op, "get", sums)
 
@@ -161,61 +148,15 @@ class _Cutter(Rewriter):
         dtype = f32 if x.dtype.is_narrow else x.dtype
         total = builder.variable(builder.full(identity(kind, dtype), dtype, shape), stem(op.result.name) or kind)
         with self._windows(x.shape, [axis], self._steps(x.shape, [axis])) as ranges:
-            found = builder.op("reduce", builder.cast(self._part(x, ranges), dtype), kind=kind, axis=axis)
+            found = builder.op("reduce", builder.cast(self.part(x, ranges), dtype), kind=kind, axis=axis)
             builder.set(total, builder.op(COMBINERS[kind], builder.get(total), found))
         self.become(op, "cast", builder.get(total), dtype=x.dtype)
 
-    def _part(self, x: Any, ranges: Ranges) -> Any:
-        if not is_tile(x):
-            return self.mapped(x)
-        if (x.name, ranges) not in self._known:
-            made = self._survey.def_use.producer(x) if self._is_remade(x) else None
-            outer, self.builder.where = self.builder.where, made.where if made else self.builder.where
-            found = self._remade(made, ranges) if made else self.builder.op("slice", self.mapped(x), ranges)
-            self._known[x.name, ranges], self.builder.where = found, outer
-        return self._known[x.name, ranges]
+    def recipe(self, x: Value) -> Op | None:
+        return self._survey.def_use.producer(x) if self._is_remade(x) else None
 
-    def _remade(self, op: Op, ranges: Ranges) -> Value:
-        builder, x, shape = self.builder, op.args[0], _extents(ranges)
-        arguments: Sequence[Any]
-        if op.name == "op.accumulate":
-            return self._of_lines(op, ranges)
-        if op.name == "op.reshape":
-            return self._of_reshape(op, ranges)
-        match op.name:
-            case "op.load":
-                arguments = [builder.op("slice", self.mapped(x), ranges)]
-            case "op.gather":
-                index = tuple(self._part(each, ranges) for each in op.args[1])
-                arguments = [self.mapped(x), index, *(self._part(each, ranges) for each in op.args[2:])]
-            case "op.full":
-                arguments = [self.mapped(x), shape]
-            case "op.arange":
-                start, _, step = self.mapped(op.args)
-                arguments = [start + ranges[0][0] * step, shape[0], step * ranges[0][2]]
-            case "op.transpose":
-                arguments = [self._part(x, tuple(ranges[op.attrs["axes"].index(at)] for at in range(len(ranges))))]
-            case "op.broadcast":
-                kept = zip(getattr(x, "shape", ()), ranges, strict=False)
-                arguments = [self._part(x, tuple((0, 1, 1) if n == 1 else each for n, each in kept)), shape]
-            case "op.slice":
-                arguments = self._of_slice(op, ranges)
-            case "op.reduce":
-                axis = op.attrs["axis"]
-                arguments = [self._part(x, (*ranges[:axis], (0, self.mapped(x.shape[axis]), 1), *ranges[axis:]))]
-            case "op.matmul":
-                depth = (0, self.mapped(x.shape[-1]), 1)
-                wanted = (*ranges[:-1], depth), (*ranges[:-2], depth, ranges[-1]), ranges
-                arguments = [self._part(*each) for each in zip(op.args, wanted, strict=False)]
-            case _:
-                arguments = [self._part(each, ranges) for each in op.args]
-        return builder.op(op.name, *arguments, named=stem(op.result.name), **op.attrs)
-
-    def _of_lines(self, op: Op, ranges: Ranges) -> Value:
-        axis = op.attrs["axis"]
-        lines = (*ranges[:axis], (0, self.mapped(op.result.shape[axis]), 1), *ranges[axis + 1 :])
-        made = self.builder.op(op.name, self._part(op.args[0], lines), **op.attrs)
-        return self.builder.op("slice", made, (*whole(made.shape[:axis]), ranges[axis], *whole(made.shape[axis + 1 :])))
+    def remade(self, op: Op, ranges: Ranges) -> Value:
+        return self._of_reshape(op, ranges) if op.name == "op.reshape" else super().remade(op, ranges)
 
     def _of_reshape(self, op: Op, ranges: Ranges) -> Value:
         """Of the axes that one is split into, only the first narrows what is needed."""
@@ -225,25 +166,8 @@ class _Cutter(Rewriter):
             sources.append((start * inner, size * inner, 1) if step == 1 else (0, length, 1))
             if step == 1:
                 shape[first], kept[first] = size, (0, size, 1)
-        made = self.builder.op("reshape", self._part(op.args[0], tuple(sources)), tuple(shape))
+        made = self.builder.op("reshape", self.part(op.args[0], tuple(sources)), tuple(shape))
         return self.builder.op("slice", made, tuple(kept))
-
-    def _of_slice(self, op: Op, ranges: Ranges) -> list[Any]:
-        given, sources, items = iter(ranges), list[Any](), list[Any]()
-        for item in self.mapped(op.args[1]):
-            own: Any = next(given) if item is None or isinstance(item, tuple) else None
-            if item is None:
-                items.append(None)
-            elif own is None:
-                sources.append((item, 1, 1))
-                items.append(0)
-            else:
-                sources.append((item[0] + own[0] * item[2], own[1], item[2] * own[2]))
-                items.append((0, own[1], 1))
-        return [self._part(op.args[0], tuple(sources)), tuple(items)]
-
-
-_REINDEXING = ("op.slice", "op.transpose", "op.broadcast", "op.full", "op.arange")
 
 
 def _splits(reshape: Op) -> list[tuple[int, int]] | None:
@@ -264,7 +188,7 @@ class _Spreader(_Cutter):
         self._limit = limit
 
     def op(self, op: Op, args: tuple[Any, ...]) -> None:
-        self._sink, self._known, shape = op, {}, op.args[0].shape if op.name == "op.store" else ()
+        self._sink, self.parts, shape = op, {}, op.args[0].shape if op.name == "op.store" else ()
         is_outermost = self._survey.def_use.parents[op] is None and all(isinstance(each, int) for each in shape)
         if not (is_outermost and self._is_large(shape) and self._is_in_step(op)):
             Rewriter.op(self, op, args)
@@ -273,4 +197,4 @@ class _Spreader(_Cutter):
         axes = [builder.axis(0, each, None, "part", spans=True).hinted(limit=self._limit) for each in shape]
         with builder.loop(axes, parallel=True):
             ranges = tuple((symbol(each.index), symbol(each.size or ""), 1) for each in axes)
-            builder.do("store", builder.op("slice", args[0], ranges), self._part(op.args[1], ranges))
+            builder.do("store", builder.op("slice", args[0], ranges), self.part(op.args[1], ranges))

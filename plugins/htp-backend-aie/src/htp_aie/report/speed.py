@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import htp
-from htp_aie.design import FILE, Design, parse
+from htp.manifest import read_versioned
+from htp_aie.binding import ABI, LAUNCH
+from htp_aie.design import Design, parse
 from htp_aie.design.hardware import FIRST_CORE_ROW, ROWS
+from htp_aie.design.parser import FILE
 from htp_aie.design.pools import Lowering, lower
 from htp_aie.report.traffic import OTHER, STATUS, AddressMap, tensor_bytes
 from htp_aie.verifier import verify
+from htp_tile.calling.damage import interpreting
 
 FORMAT = 1
-LAUNCH = "codegen/launch.json"
 
 
 def has_design(package: htp.Package) -> bool:
@@ -33,7 +35,9 @@ def design_of(package: htp.Package) -> Design:
 
 def measure(package: htp.Package) -> dict[str, Any]:
     """The cores, memory and host traffic of one call, worked out afresh from the package's design."""
-    return speed_report(design_of(package), json.loads(package.read(LAUNCH)))
+    design = design_of(package)
+    with interpreting(package.path / LAUNCH):
+        return speed_report(design, read_versioned(package, LAUNCH, ABI, "abi"))
 
 
 def speed_report(design: Design, launch: Mapping[str, Any]) -> dict[str, Any]:

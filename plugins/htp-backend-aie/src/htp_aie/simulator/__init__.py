@@ -6,8 +6,8 @@ import ctypes
 
 import numpy as np
 
-from htp_aie.design import Device
 from htp_aie.design.hardware import FIRST_CORE_ROW, ROWS
+from htp_aie.design.model import Device
 from htp_aie.design.pools import lower
 from htp_aie.simulator.cores import RunningCore
 from htp_aie.simulator.memory import Memory

@@ -103,8 +103,7 @@ class _Partial:
         self.dtype, self.lanes, self.type = dtype, lanes, spell_type(dtype, lanes)
         self.is_unit = text.compare("eq", self.step, text.constant(1))
         self.bits = mask_bits(text, mask, lanes)
-        features = text.module.cpu.features
-        self.has_masks = "avx512bw" in features or ("avx2" in features and dtype.itemsize >= 4)
+        self.has_masks = 0 < text.module.cpu.masked_bytes <= dtype.itemsize
 
     def _is_whole(self) -> Ssa:
         return self.text.op("arith.andi", self.is_unit, all_lanes(self.text, self.bits, self.lanes))

@@ -7,7 +7,7 @@ from htp_cpu.hardware import Cpu
 
 HEADER_NAME = "htp_runtime.h"
 
-_PORTABLE = "common call scratch pool loop threads bell records fibers network tracing python"
+_PORTABLE = "common call scratch pool loop threads bell records fibers network tracing python shortcut"
 _PASSES = "always-inline,function(sroa,simplifycfg)"
 
 

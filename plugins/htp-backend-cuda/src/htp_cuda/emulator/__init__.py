@@ -5,7 +5,6 @@ Every layout here is written from the PTX ISA: this package imports nothing from
 
 from .counts import Counts
 from .device import Device
-from .module import Kernel, Module
-from .syntax import Parameter
+from .module import Module
 
-__all__ = ["Counts", "Device", "Kernel", "Module", "Parameter"]
+__all__ = ["Counts", "Device", "Module"]

@@ -78,7 +78,8 @@ def copy(b: Block, on: Lanes, target: Value, source: Value, size: int, length: V
     threads, places, sources, lengths = on.threads, on.pick(target), on.pick(source), on.pick(length)
     check_shared(b, places, size, threads, line)
     if lengths.max() > size:
-        raise Fault("simulate.bad-operand", f"reads {lengths.max()} bytes to copy {size}", threads[lengths.argmax()])
+        thread = int(threads[lengths.argmax()])
+        raise Fault("simulate.bad-operand", f"reads {lengths.max()} bytes to copy {size}", thread)
     data = np.zeros(on.count, UNITS[size])
     reading = slice(None) if lengths.min() else np.flatnonzero(lengths)
     if len(sources[reading]):

@@ -23,6 +23,7 @@ from .ordering import Timeline
 from .tensor_maps import TensorMap
 
 _MOST_SHARED_BYTES = 227 * 1024
+_MOST_LOCAL_BYTES = 512 * 1024
 _IDLE_ROUNDS = 2000  # of polling with nothing written, after which no thread is expected to give up by itself
 
 
@@ -176,6 +177,8 @@ class Launch:
             problem = f"a block is {self.block}, and must be {kernel.required_block}"
         elif not 0 <= self.shared_bytes <= _MOST_SHARED_BYTES:
             problem = f"a block has {self.shared_bytes} bytes of shared memory, and may have {_MOST_SHARED_BYTES}"
+        elif kernel.code.local_bytes > _MOST_LOCAL_BYTES:
+            problem = f"a thread has {kernel.code.local_bytes} bytes of local memory, and may have {_MOST_LOCAL_BYTES}"
         elif len(self.parameters) < kernel.parameter_bytes:
             problem = f"the parameters are {len(self.parameters)} bytes, and must be {kernel.parameter_bytes}"
         if problem:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable
 from functools import cached_property
 from types import TracebackType
 from typing import Any
 
-from . import arithmetic, conversions, effects, products  # noqa: F401  (they register the handlers)
-from .faults import Fault, bad_ptx
+# These register the handlers.
+from . import arithmetic, collectives, control, conversions, effects, products, transfers  # noqa: F401
+from .faults import UNREADABLE, bad_ptx, unreadable
 from .names import Resolved
 from .syntax import Function, Instruction, Variable, parse
 from .writer import DTYPES, HELD, Namespace, Writer
@@ -68,10 +68,10 @@ class Kernel:
         self.code = code = Resolved(entry, functions, variables)
         self.parameters = code.parameters
         self.parameter_bytes = code.parameter_bytes
-        self.required_block = _extents(entry.directives, "reqntid")
-        bound = self.required_block or _extents(entry.directives, "maxntid")
+        self.required_block = entry.extents.get("reqntid")
+        bound = self.required_block or entry.extents.get("maxntid")
         self.max_threads = math.prod(bound) if bound else None
-        self.cluster = _extents(entry.directives, "reqnctapercluster") or (1, 1, 1)
+        self.cluster = entry.extents.get("reqnctapercluster", (1, 1, 1))
         self.zeros = [DTYPES[HELD[register.type]].type(0) for register in code.registers]
         self.segments = _in_meeting_order(_segments(code))
         for rank, segment in enumerate(self.segments):
@@ -91,11 +91,6 @@ class Module:
         }
 
 
-def _extents(directives: str, name: str) -> tuple[int, ...] | None:
-    match = re.search(rf"\.{name}\s+([\d,\s]+)", directives)
-    return (*map(int, match[1].split(",")), 1, 1)[:3] if match else None
-
-
 def _segments(code: Resolved) -> Segment:
     """Translates every instruction, and returns the entry of the graph of segments."""
     namespace = Namespace()
@@ -109,8 +104,8 @@ def _segments(code: Resolved) -> Segment:
             writer.translate(instruction)
             if any(getattr(target, "position", -1) < 0 for target in writer.targets):
                 raise bad_ptx("the target of a branch is not a label")
-        except Fault as fault:
-            raise fault.placed(instruction) from None
+        except UNREADABLE as cause:
+            raise unreadable(cause, instruction) from None
         if writer.ending or end in starts:
             by_start[start] = Segment(writer, start, end, namespace)
             writer, start = Writer(namespace), end

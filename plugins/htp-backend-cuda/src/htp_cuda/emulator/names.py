@@ -7,7 +7,7 @@ from collections import ChainMap
 from dataclasses import dataclass, replace
 from typing import Any
 
-from .faults import Fault, bad_ptx, unsupported
+from .faults import UNREADABLE, bad_ptx, unreadable, unsupported
 from .syntax import TYPE_BYTES, Function, Instruction, Parameter, Variable, number, variable
 
 SHARED_BASE = 1024  # the hardware keeps a block's first kilobyte, so no variable has the address 0
@@ -133,8 +133,8 @@ class Resolved:
                     self._declare(text, scope)
                 else:
                     self._instruction(statement, scope, after)
-            except Fault as fault:
-                raise fault.placed(statement) from None
+            except UNREADABLE as cause:
+                raise unreadable(cause, statement) from None
         self._callers.pop()
 
     def _labels_by_scope(self, function: Function) -> dict[int, dict[str, Any]]:

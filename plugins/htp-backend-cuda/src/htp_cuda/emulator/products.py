@@ -6,7 +6,8 @@ import re
 from typing import Any
 
 from . import matrices, wgmma
-from .effects import collective, shared_address, space_of
+from .collectives import collective
+from .effects import shared_address, space_of
 from .faults import bad_ptx, unsupported
 from .writer import Opcode, Writer, elements, handles
 

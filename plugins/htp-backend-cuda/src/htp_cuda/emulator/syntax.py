@@ -7,11 +7,12 @@ import struct
 from dataclasses import dataclass, field
 from typing import Any
 
-from .faults import Fault, bad_ptx, unsupported
+from .faults import UNREADABLE, bad_ptx, unreadable, unsupported
 
 TYPE_BYTES = {f"{kind}{bits}": bits // 8 for kind in "bus" for bits in (8, 16, 32, 64)}
 TYPE_BYTES |= {"f16": 2, "bf16": 2, "f16x2": 4, "bf16x2": 4, "f32": 4, "f64": 8}
 
+_LARGEST_VARIABLE = 1 << 30
 _COMMENT = re.compile(r'"[^"\n]*"|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _STATEMENT = re.compile(
     r"""\s*(?:
@@ -25,6 +26,7 @@ _STATEMENT = re.compile(
     re.VERBOSE,
 )
 _HEADER = re.compile(r"\.(entry|func)\s*(?:\(([^)]*)\))?\s*([\w$]+)\s*(?:\(([^)]*)\))?(.*)", re.DOTALL)
+_EXTENTS = re.compile(r"\.(reqntid|maxntid|reqnctapercluster)\b([^.]*)")
 _VARIABLE = re.compile(r"((?:\.\w+\s*(?:\d+\s+)?)+)([\w$%]+)\s*((?:\[\d*\]\s*)*)(?:=(.*))?", re.DOTALL)
 
 
@@ -64,7 +66,8 @@ class Function:
     is_entry: bool
     results: list[Variable]
     parameters: list[Variable]
-    directives: str
+    extents: dict[str, tuple[int, ...]]
+    """Of directives such as `.maxntid`, each filled up to three."""
     body: list[Instruction] = field(default_factory=list)
 
 
@@ -93,6 +96,10 @@ def variable(text: str) -> Variable:
     # After `.ptr`, an alignment describes what is pointed at.
     own = words[: words.index("ptr")] if "ptr" in words else words
     alignment = int(own[own.index("align") + 1]) if "align" in own else natural
+    if alignment.bit_count() != 1:
+        raise bad_ptx("an alignment is a power of two")
+    if max(size, alignment) > _LARGEST_VARIABLE:
+        raise unsupported(f"variables of more than {_LARGEST_VARIABLE} bytes")
     initial = b""
     for item in re.findall(r"[^\s,{}]+", match[4] or ""):
         value = number(item)
@@ -110,7 +117,8 @@ def _function(header: str) -> Function:
     if not match:
         raise bad_ptx("this is not a function's header")
     results, parameters = ([variable(p) for p in (match[i] or "").split(",") if p.strip()] for i in (2, 4))
-    return Function(match[3], match[1] == "entry", results, parameters, match[5])
+    extents = {name: (*map(int, text.split(",")), 1, 1)[:3] for name, text in _EXTENTS.findall(match[5])}
+    return Function(match[3], match[1] == "entry", results, parameters, extents)
 
 
 def parse(ptx: str) -> tuple[dict[str, Function], dict[str, Variable]]:
@@ -143,6 +151,8 @@ def parse(ptx: str) -> tuple[dict[str, Function], dict[str, Variable]]:
                 elif words == [".address_size", "32"]:
                     raise unsupported("32-bit addresses")
             elif kind == "header":
+                if depth:
+                    raise bad_ptx("a function begins inside another")
                 function, source = _function(statement.text), ""
             elif function and (depth or words == ["{"]):
                 depth += {"{": 1, "}": -1}.get(statement.text, 0)
@@ -154,6 +164,6 @@ def parse(ptx: str) -> tuple[dict[str, Function], dict[str, Variable]]:
                 variables[declared.name] = declared
         if depth:
             raise bad_ptx("the text ends inside a function")
-    except Fault as fault:
-        raise fault.placed(statement) from None
+    except UNREADABLE as cause:
+        raise unreadable(cause, statement) from None
     return functions, variables

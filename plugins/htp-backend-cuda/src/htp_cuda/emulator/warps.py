@@ -33,7 +33,7 @@ def _require_members(b: Block, on: Lanes, members: Value) -> None:
     if absent.any():
         at = absent.argmax()
         message = f"waits for the lanes {absent[at]:#010x} of its warp, which never reach this instruction"
-        raise Fault("simulate.deadlock", message, on.threads[at])
+        raise Fault("simulate.deadlock", message, int(on.threads[at]))
 
 
 def require_whole(on: Lanes, warpgroups: bool = False) -> None:

@@ -174,6 +174,8 @@ class Writer:
         if isinstance(operand, Symbol):
             if not operand.base:
                 return self.constant(operand.offset, type)
+            if operand.base != "%dynamic" and held[1:] != "64":
+                raise unsupported("addresses of parameters or global variables in fewer than 64 bits")
             return self.let(f"{held}.type(b.launch.symbols[{operand.base!r}] + {operand.offset})")
         raise bad_ptx("an operand is not a value")
 

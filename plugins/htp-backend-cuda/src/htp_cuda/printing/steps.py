@@ -32,6 +32,7 @@ class CompileNvvm(htp.Pass):
     """Imports the island only to run it, so that without htp-mlir the template merely lacks a capability."""
 
     requires = ("tile.normal-form", "mlir.islands")
+    hint = "install the plugin `htp-mlir`, or use the pipeline `nvrtc`"
 
     def apply(self, unit: htp.Unit, context: htp.Context) -> None:
         from htp_cuda.printing.island import NvvmIsland

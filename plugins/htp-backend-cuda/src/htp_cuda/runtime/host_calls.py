@@ -13,7 +13,7 @@ from htp_cuda.runtime.driver import Gpu
 from htp_cuda.runtime.memory import StreamMemory
 from htp_cuda.runtime.program import Program
 from htp_tile.calling import array_entry
-from htp_tile.calling.arrays import Array
+from htp_tile.calling.arrays import Array, bits_of
 from htp_tile.calling.layouts import StridedLayout, read_layout
 from htp_tile.calling.memory import address_of, reach, words_of
 from htp_tile.calling.rows import by_rows
@@ -75,7 +75,7 @@ class _Mirror:
     def upload(self, gpu: Gpu) -> None:
         if self._image is not self._array:
             distinct = (*(slice(None) if stride else slice(1) for stride in self._image.strides), ...)
-            _bits(self._image)[distinct] = _bits(self._array)[distinct]
+            bits_of(self._image)[distinct] = bits_of(self._array)[distinct]
         if self._size:
             gpu.call("cuMemcpyHtoD", self._device, self._host, self._size)
 
@@ -83,11 +83,7 @@ class _Mirror:
         if self._size:
             gpu.call("cuMemcpyDtoH", self._host, self._device, self._size)
         if self._image is not self._array:
-            _bits(self._array)[...] = _bits(self._image)
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
+            bits_of(self._array)[...] = bits_of(self._image)
 
 
 def _distinct_bytes(array: Array) -> int:

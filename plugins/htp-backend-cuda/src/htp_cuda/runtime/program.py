@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import struct
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +10,16 @@ from itertools import count
 from typing import Any, NoReturn
 
 import htp
-from htp.manifest import damaged
+from htp.manifest import read_versioned
 from htp_cuda.runtime import abi, records
 from htp_cuda.runtime.driver import Gpu
 from htp_cuda.runtime.launches import Loaded, ReusedArguments
-from htp_cuda.runtime.loading import load_kernel
+from htp_cuda.runtime.loading import capability_of, load_kernel
 from htp_cuda.runtime.tensor_maps import TensorMaps
 from htp_cuda.runtime.tracing import Switch
 from htp_tile import symbolic
 from htp_tile.calling.checks import listed
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.rows import dim_of
 from htp_tile.strides import new_strides
 from htp_tile.symbolic import Index
@@ -27,7 +27,6 @@ from htp_tile.symbolic import Index
 MOST_BLOCKS = 2**31 - 1
 MOST_SCRATCH_BYTES = 1 << 30
 _CODES = {"map": f"{abi.TENSOR_MAP_BYTES}s", "f64": "d", "word": "q"}
-_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, SyntaxError)
 
 Step = Mapping[str, Any]
 
@@ -40,32 +39,19 @@ class Program:
         self.rows = dim_of(package)
         self._loaded: dict[Gpu, Loaded] = {}
         self._lock = threading.Lock()
-        try:
-            self._plan = plan = json.loads(package.read(abi.LAUNCH))
-            if plan["abi"] != abi.VERSION:
-                message = (
-                    f"{package.path} has version {plan['abi']} of the CUDA ABI, and this HTP has version {abi.VERSION}"
-                )
-                hint = "upgrade HTP, or compile the program again with this one"
-                raise htp.Error("package.too-new", message, hint=hint)
+        with interpreting(package.path / abi.LAUNCH):
+            self._plan = plan = read_versioned(package, abi.LAUNCH, abi.VERSION, "abi")
             self.architecture: str = plan["architecture"]
+            capability_of(self.architecture)
             self.least_blocks = int(plan.get("least_blocks", 1))
             self.prints = any("print" in site or "network" in site for site in plan["sites"].values())
             records.SITES.update({int(number): site for number, site in plan["sites"].items()})
-        except _DAMAGE as cause:
-            raise self._damaged(cause) from None
-
-    def _damaged(self, cause: Exception) -> htp.Error:
-        return damaged(self._package.path / abi.LAUNCH, f"{type(cause).__name__}: {cause}")
 
     def on(self, gpu: Gpu) -> Loaded:
         with self._lock:
             if gpu not in self._loaded:
-                with gpu.current(), gpu.outside_capture():
-                    try:
-                        self._loaded[gpu] = _Writer(self._package, self._plan, gpu).build()
-                    except _DAMAGE as cause:
-                        raise self._damaged(cause) from None
+                with gpu.current(), gpu.outside_capture(), interpreting(self._package.path / abi.LAUNCH):
+                    self._loaded[gpu] = _Writer(self._package, self._plan, gpu).build()
             return self._loaded[gpu]
 
 
@@ -225,6 +211,8 @@ class _Writer:
     def _argument(self, argument: Step) -> str:
         value = argument["value"]
         if not isinstance(value, str):
+            if argument["kind"] != "f64":
+                raise ValueError(f"an argument of the kind `{argument['kind']}` can't be {value!r}")
             return self._constant(float(value["float"] if isinstance(value, dict) else value))
         text = self._integer(value)
         return text if text.isalnum() else f"({text} + {2**63}) % {2**64} - {2**63}"

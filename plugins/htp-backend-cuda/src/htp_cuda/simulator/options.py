@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import fields
 
 import htp
 from htp_cuda.emulator import Counts
+from htp_tile.hosting.settings import setting
 
 _LANDINGS = {"late": ("late",), "early": ("early",), "both": ("early", "late")}
 _totals: ContextVar[tuple[Counts, ...]] = ContextVar("totals", default=())
 landings: ContextVar[tuple[str, ...]] = ContextVar("landings", default=("late",))
 
 
-@contextmanager
-def counting() -> Iterator[Counts]:
+def counting() -> AbstractContextManager[Counts]:
     """Adds up the `instructions`, `sectors` and `bank_conflicts` of the launches that are simulated."""
-    token = _totals.set((*_totals.get(), total := Counts()))
-    try:
-        yield total
-    finally:
-        _totals.reset(token)
+    total = Counts()
+    return setting(_totals, (*_totals.get(), total), total)
 
 
-@contextmanager
-def landing(copies: str) -> Iterator[None]:
+def landing(copies: str) -> AbstractContextManager[None]:
     """Has asynchronous copies land as "late" or as "early" as they may; with "both", the two runs must agree."""
     if copies not in _LANDINGS:
         raise htp.Error("cuda.bad-option", f"copies can't land {copies!r}", hint='pass "late", "early" or "both"')
-    token = landings.set(_LANDINGS[copies])
-    try:
-        yield
-    finally:
-        landings.reset(token)
+    return setting(landings, _LANDINGS[copies], None)
 
 
 def count(counts: Counts) -> None:

@@ -94,6 +94,9 @@ class StrictDriver(Constants):
         require(self._is_started, "`cuInit` has not been called")
         return (_OK, ordinal) if 0 <= ordinal < len(self.cards) else (_STATUS.CUDA_ERROR_INVALID_DEVICE, None)
 
+    def cuDeviceGetName(self, length: int, dev: int) -> Reply:
+        return _OK, b"Stub".ljust(length, b"\0")
+
     def cuDeviceGetAttribute(self, attrib: Any, dev: int) -> Reply:
         card = self.cards[dev]
         values = {
@@ -277,6 +280,7 @@ class StrictDriver(Constants):
         self, func: _Function, blockSize: int, dynamicSMemSize: int
     ) -> Reply:
         require(func.code.card is self._card(), "the function belongs to another context")
+        require(blockSize > 0 and dynamicSMemSize >= 0, "a block has no threads, or negative shared memory")
         return _OK, self._card().occupancy(blockSize, dynamicSMemSize) * (dynamicSMemSize <= func.shared_limit)
 
     def cuLaunchKernel(self, f: _Function, *arguments: int) -> Reply:

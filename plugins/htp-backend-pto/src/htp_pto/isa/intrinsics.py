@@ -196,8 +196,8 @@ def _compare_rule(to: Value, x: Value, scalar: Operand, *, mode: str) -> None:
 
 
 def _compare(to: Any, x: Any, scalar: Any, *, mode: str) -> Any:
-    test = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal, "EQ": np.equal}[mode]
-    return np.packbits(test(x, x.dtype.type(scalar)), axis=1, bitorder="little")
+    test: Any = {"LT": np.less, "LE": np.less_equal, "GT": np.greater, "GE": np.greater_equal, "EQ": np.equal}[mode]
+    return np.packbits(np.asarray(test(x, x.dtype.type(scalar)), bool), axis=1, bitorder="little")
 
 
 def _select(to: Any, mask: Any, a: Any, b: Any) -> Any:

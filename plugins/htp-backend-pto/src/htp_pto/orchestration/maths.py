@@ -10,7 +10,7 @@ from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType, bf16, f16, f32, f64
 from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Operand, type_of
-from htp_tile.portable.elementwise import operand_dtypes
+from htp_tile.portable.predicates import on_floats, on_integers, operand_dtype
 
 HANDLERS = Handlers(PRINTING)
 
@@ -67,22 +67,18 @@ inline f32 from_f16(u16 bits) {
 }
 
 
-def _dtype(op: Op) -> DType:
-    return operand_dtypes(op.name, op.args)[-1]
-
-
-@HANDLERS.add(*_FORMULAS, accepts=lambda op: not op.result.shape and _dtype(op) in (f32, f64))
+@HANDLERS.add(*_FORMULAS, accepts=lambda op: not op.result.shape and on_floats(op))
 def _formula(source: Source, op: Op, *operands: Operand, **_: Any) -> str:
-    widened = (f"f64({source.expression(each, _dtype(op))})" for each in operands)
+    widened = (f"f64({source.expression(each, operand_dtype(op))})" for each in operands)
     return _FORMULAS[op.name].format(*widened)
 
 
-@HANDLERS.add("op.sigmoid", "op.mod", "op.floordiv", accepts=lambda op: _dtype(op) in (f32, f64))
-@HANDLERS.add("op.power", "op.random", accepts=lambda op: _dtype(op).is_integer)
-@HANDLERS.add("op.sign", accepts=lambda op: not _dtype(op).is_narrow)
+@HANDLERS.add("op.sigmoid", "op.mod", "op.floordiv", accepts=on_floats)
+@HANDLERS.add("op.power", "op.random", accepts=on_integers)
+@HANDLERS.add("op.sign", accepts=lambda op: not operand_dtype(op).is_narrow)
 def _function(source: Source, op: Op, *operands: Operand, **_: Any) -> str:
     name = source.define("maths", op.intrinsic.name, _FUNCTIONS[op.intrinsic.name])
-    return f"{name}<{_dtype(op)}>({', '.join(source.expression(each, _dtype(op)) for each in operands)})"
+    return f"{name}<{operand_dtype(op)}>({', '.join(source.expression(each, operand_dtype(op)) for each in operands)})"
 
 
 @HANDLERS.add("op.cast", accepts=lambda op: type_of(op.args[0]).dtype in (f16, bf16) and op.result.dtype in (f32, f64))

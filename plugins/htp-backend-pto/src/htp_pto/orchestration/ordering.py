@@ -6,8 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from htp_tile.normal.statements import Block, Function, If, Loop, Op
-from htp_tile.normal.types import TensorType
-from htp_tile.normal.values import Value
+from htp_tile.normal.values import Value, is_tensor
 
 
 @dataclass(eq=False)
@@ -68,7 +67,7 @@ class Ordering:
         return self._roots.get(tensor.name, tensor.name)
 
     def _accesses(self, submit: Op, loops: tuple[Loop, ...]) -> list[Access]:
-        tensors = [each for each in submit.args[1] if isinstance(each, Value) and isinstance(each.type, TensorType)]
+        tensors = [each for each in submit.args[1] if is_tensor(each)]
         found = []
         for tensor, direction in zip(tensors, submit.attrs["directions"], strict=True):
             root = self._root(tensor)

@@ -1,6 +1,5 @@
 """What the emitted code shows of a package's speed: cores, memories, overlap and global traffic."""
 
 from htp_pto.report.speed import measure
-from htp_pto.report.step import CheckAndReport
 
-__all__ = ["CheckAndReport", "measure"]
+__all__ = ["measure"]

@@ -10,14 +10,13 @@ from htp_passes.base import FunctionPass
 from htp_passes.serial import each_index
 from htp_passes.simplify import remove_dead_code
 from htp_passes.storage import is_tile
-from htp_passes.turns import in_sequence
+from htp_passes.turns import serialised
 from htp_tile import symbolic
 from htp_tile.normal.analyses import DefUse
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Function, Loop, Op, walk_ops
-
-_UPDATES = {"add": "add", "max": "maximum", "min": "minimum", "and": "and_", "or": "or_", "xor": "xor"}
+from htp_tile.portable.combining import UPDATES
 
 
 class UpdateByTiles(FunctionPass):
@@ -38,7 +37,7 @@ class _Updater(Rewriter):
     def _whole_axes(self, op: Op) -> list[int]:
         x, indices, mask = op.args[:3]
         shape, found = op.result.shape, list[int]()
-        if op.attrs["kind"] not in _UPDATES or mask is not True or self._def_use.users[op.result.name]:
+        if op.attrs["kind"] not in UPDATES or mask is not True or self._def_use.users[op.result.name]:
             return found
         varying = [self._varies_along(each) for each in indices]
         for axis in reversed(range(len(shape))):
@@ -69,8 +68,8 @@ class _Updater(Rewriter):
         super().loop(loop, axes)
         if loop.parallel and any(op in self.distinct for op in walk_ops(loop.body)):
             made = self.builder.statements.pop()
-            plain = [each.hinted(**dict.fromkeys(dict(each.hints))) for each in axes]
-            self.builder.statements += in_sequence(loop, plain, made.blocks[0], self.builder.names)
+            assert isinstance(made, Loop)
+            self.builder.statements += serialised(made, self.builder.names)
 
     def op(self, op: Op, args: tuple[Any, ...]) -> None:
         if op not in self.distinct:
@@ -93,4 +92,4 @@ class _Updater(Rewriter):
 
             part = builder.op("slice", x, tuple(map(item, range(len(x.shape)))))
             own = builder.op("slice", value, (*row, *((0, n, 1) for n in inner))) if row and is_tile(value) else value
-            builder.do("store", part, builder.op(_UPDATES[op.attrs["kind"]], builder.op("load", part), own))
+            builder.do("store", part, builder.op(UPDATES[op.attrs["kind"]], builder.op("load", part), own))

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Sequence
 
 from htp_passes.maths.lanes import bitcast, op
-from htp_passes.maths.rewrites import on
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import f32, i32
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on
 
 HANDLERS = Handlers("pto.tiles")
 LN2 = math.log(2)

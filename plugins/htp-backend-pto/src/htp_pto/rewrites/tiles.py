@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from htp_passes.serial import argsort_by_ranks
+from htp_passes.tiles import stretched
 from htp_pto.isa.intrinsics import PRODUCTS
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType, bool_, f32, i32, i64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.normal.values import Value
 from htp_tile.symbolic import Index
 
@@ -23,20 +24,10 @@ def suits_a_cube(op: Op) -> bool:
     return PRODUCTS.get(op.args[0].dtype) is op.result.dtype and not is_thin
 
 
-def _whole(shape: Shape) -> list[Any]:
-    return [(0, extent, 1) for extent in shape]
-
-
-def _stretched(builder: Builder, x: Value, axis: int, shape: Shape) -> Value:
-    """With a new axis, as long as that of the shape."""
-    index = _whole(x.shape)
-    return builder.op("broadcast", builder.op("slice", x, (*index[:axis], None, *index[axis:])) if index else x, shape)
-
-
 def _positions(builder: Builder, axis: int, shape: Shape) -> Value:
     """An axis is shorter than 2**31."""
     count = builder.cast(builder.op("arange", 0, shape[axis], 1), i32)
-    index = tuple(each if at == axis else None for at, each in enumerate(_whole(shape)))
+    index = tuple(each if at == axis else None for at, each in enumerate(whole(shape)))
     return builder.op("broadcast", builder.op("slice", count, index), shape)
 
 
@@ -48,7 +39,7 @@ def _widened(builder: Builder, x: Value) -> Value:
 def _sum_of_products(builder: Builder, a: Value, b: Value, addend: Any = None, *, dtype: DType, **_: Any) -> Value:
     a, b, axis = builder.cast(a, dtype), builder.cast(b, dtype), len(a.shape) - 1
     shape = (*a.shape, b.shape[-1])
-    terms = _stretched(builder, a, axis + 1, shape) * _stretched(builder, b, axis - 1, shape)
+    terms = stretched(builder, a, axis + 1, shape) * stretched(builder, b, axis - 1, shape)
     total = builder.op("reduce", terms, kind="sum", axis=axis)
     return total if addend is None else total + addend
 
@@ -57,9 +48,9 @@ def _sum_of_products(builder: Builder, a: Value, b: Value, addend: Any = None, *
 def _position_of_extreme(builder: Builder, x: Value, *, kind: str, axis: int) -> Value:
     x = _widened(builder, x)
     extreme = builder.op("reduce", x, kind=kind.removeprefix("arg"), axis=axis)
-    beaten = builder.op("lt" if kind == "argmax" else "gt", x, _stretched(builder, extreme, axis, x.shape))
+    beaten = builder.op("lt" if kind == "argmax" else "gt", x, stretched(builder, extreme, axis, x.shape))
     if x.dtype.is_float:
-        has_nan = _stretched(builder, builder.op("ne", extreme, extreme), axis, x.shape)
+        has_nan = stretched(builder, builder.op("ne", extreme, extreme), axis, x.shape)
         beaten |= has_nan & builder.op("eq", x, x)
     found = builder.op("select", beaten, i32.limits[1], _positions(builder, axis, x.shape))
     return builder.cast(builder.op("reduce", found, kind="min", axis=axis), i64)
@@ -84,7 +75,7 @@ def _accumulate(builder: Builder, x: Value, *, kind: str, axis: int) -> Value:
     reach = builder.variable(1, "reach")
 
     def part(start: Index, size: Index) -> Value:
-        index = _whole(x.shape)
+        index = list(whole(x.shape))
         index[axis] = start, size, 1
         return builder.op("slice", totals, tuple(index))
 

@@ -13,7 +13,7 @@ import htp
 from htp_pto.runtime import abi, options
 from htp_pto.runtime.program import Parameter, Program
 from htp_tile.calling import array_entry
-from htp_tile.calling.arrays import Array
+from htp_tile.calling.arrays import Array, bits_of
 from htp_tile.calling.tracing import SimulatedCalls, Sink
 
 Execute = Callable[[list[Array], list[int]], None]
@@ -67,7 +67,7 @@ def _entry(program: Program, execute: Execute) -> Callable[..., Any]:
         program.raise_failure(status.tolist())
         for (_, array), copy, direction in zip(arrays, staged, directions, strict=True):
             if direction != "in" and array.size and copy is not array:
-                _bits(array)[...] = _bits(copy).reshape(array.shape)
+                bits_of(array)[...] = bits_of(copy).reshape(array.shape)
 
     return array_entry(program.signature, launch)
 
@@ -76,7 +76,7 @@ def _word(parameter: Parameter, value: Any, program: Program) -> int:
     if parameter.bounded and value >= abi.LENGTH_LIMIT:
         raise _too_large(f"`{parameter.name}` is {value}, but on this target must be below 2**31", program)
     with np.errstate(all="ignore"):
-        return int(_bits(np.asarray(value).astype(parameter.dtype.dtype)))
+        return int(bits_of(np.asarray(value).astype(parameter.dtype.dtype)))
 
 
 def _staged(what: str, array: Array, direction: str, program: Program) -> Array:
@@ -89,15 +89,11 @@ def _staged(what: str, array: Array, direction: str, program: Program) -> Array:
     if array.ndim and array.flags.c_contiguous and direction != "inout":
         return array
     try:
-        return np.array(_bits(array), order="C", ndmin=1).view(array.dtype)
+        return np.array(bits_of(array), order="C", ndmin=1).view(array.dtype)
     except MemoryError:
         message = f"there is no room for a row-major copy of {what}, whose shape is {array.shape}"
         hint = "work on a part of the data at a time"
         raise htp.Error("run.out-of-memory", message, where=program.where, hint=hint) from None
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")
 
 
 def _too_large(message: str, program: Program) -> htp.Error:

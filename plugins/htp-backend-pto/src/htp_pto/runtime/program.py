@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import htp
-from htp.manifest import damaged
+from htp.manifest import read_versioned
 from htp_pto.runtime import abi
 from htp_tile.calling import signature_of
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.sites import raise_recorded
 from htp_tile.dtypes import DType, as_dtype
 from htp_tile.sources import restored
@@ -41,12 +41,8 @@ class Program:
         self.signature = signature_of(package)
         self.where = restored(self.signature.where)
         self.digest = package.digest
-        try:
-            plan = json.loads(package.read(abi.LAUNCH))
-            if plan["abi"] != abi.VERSION:
-                versions = f"version {plan['abi']} of the PTO launch ABI, and this HTP has version {abi.VERSION}"
-                hint = "upgrade HTP, or compile the program again with this one"
-                raise htp.Error("package.too-new", f"{package.path} has {versions}", hint=hint)
+        with interpreting(package.path / abi.LAUNCH):
+            plan = read_versioned(package, abi.LAUNCH, abi.VERSION, "abi")
             self.orchestration = package.read(f"codegen/{plan['orchestration']}")
             self.support = package.read(f"codegen/orchestration/{abi.SUPPORT}")
             self.directions = _directions(plan["directions"])
@@ -69,8 +65,6 @@ class Program:
             given = len(self.signature.dims) + len(self.signature.parameters)
             if (len(self.parameters), len(self.directions)) != (given, tensors):
                 raise ValueError("its parameters are not the manifest's")
-        except (ValueError, LookupError, TypeError, AttributeError) as cause:
-            raise damaged(package.path / abi.LAUNCH, f"{type(cause).__name__}: {cause}") from None
 
     def raise_failure(self, status: Sequence[int]) -> None:
         """A kernel's comes first: the host submitted it before it failed itself."""

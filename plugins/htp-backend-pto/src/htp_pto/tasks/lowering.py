@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import count
@@ -18,7 +19,7 @@ from htp_pto.tasks.regions import Span, touched
 from htp_pto.vector.guards import Guards, can_fail
 from htp_pto.vector.lifetimes import Survey
 from htp_pto.vector.lowering import Lowering, turns_of
-from htp_pto.vector.memories import Strided, row_major
+from htp_pto.vector.memories import Strided
 from htp_pto.vector.table import LOWERING
 from htp_tile import symbolic
 from htp_tile.contracts import Handlers
@@ -29,6 +30,7 @@ from htp_tile.normal.statements import Function, Loop, Op, walk_ops
 from htp_tile.normal.types import INDEX, TensorType
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Value, names_in
+from htp_tile.strides import row_major
 
 # The size of a window, the room for whole tiles, and whether loads must overlap the work: each in turn, until one fits.
 _LADDER = [
@@ -54,6 +56,7 @@ class _Host(Rewriter):
         self._handlers, self._order, self._sites = handlers, Order(unit.entry), count(1)
         self._kernels = {each.name: Survey(each, unit.names) for each in unit.functions[:-1]}
         self._writes = {name: _written(each.order) for name, each in self._kernels.items()}
+        self._writers = Counter(tensor for each in self._writes.values() for tensor in each)
         self._dims = {name for each in unit.entry.parameters for n in each.shape for name in _bare(n)}
         self.lowered: list[Function] = []
 
@@ -100,7 +103,7 @@ class _Host(Rewriter):
 
     def _region(self, submit: Op, survey: Survey, tensor: Value) -> list[Span]:
         """A task in a loop names its part of what others write too, so that it need not wait for them all."""
-        is_shared = self._is_repeated(submit, tensor) and any(tensor.name in each for each in self._writes.values())
+        is_shared = self._is_repeated(submit, tensor) and tensor.name in self._writers
         spans = touched(survey.order, tensor, survey.bounds.known, self.builder.facts) if is_shared else []
         return spans if spans != [(0, each) for each in tensor.shape] else []
 
@@ -113,7 +116,7 @@ class _Host(Rewriter):
         """`out` waits for no earlier writer, so it is only for the one task that fills a new tensor."""
         if tensor.name not in self._writes[survey.kernel.name]:
             return "in"
-        is_alone = sum(tensor.name in each for each in self._writes.values()) == 1
+        is_alone = self._writers[tensor.name] == 1
         is_read = any(tensor.name in survey.order.memory.reads(each) for each in survey.kernel.body)
         is_new = self._order.def_use.producer(tensor) is not None and not self._is_repeated(submit, tensor)
         return "out" if is_alone and is_new and not is_read else "inout"

@@ -11,7 +11,7 @@ from math import prod
 
 import htp
 from htp_passes.base import FunctionPass
-from htp_passes.bounds import Bounds
+from htp_passes.bounds import Bounds, facts_of
 from htp_passes.cloning import Cloner
 from htp_passes.reasons import SizeNotes
 from htp_passes.storage import StoragePlan
@@ -53,8 +53,7 @@ class _Versions(Rewriter):
     def __init__(self, function: Function, names: Names, only_open: bool = False) -> None:
         super().__init__(function, names)
         self._only_open = only_open
-        (replay := Rewriter(function, names)).run()
-        self._plan, self._bounds = StoragePlan(function), Bounds(replay.builder.facts, ())
+        self._plan, self._bounds = StoragePlan(function), Bounds(facts_of(function, names), ())
 
     def loop(self, loop: Loop, axes: Sequence[Axis]) -> None:
         if not is_grid(loop) or multiplies(loop):

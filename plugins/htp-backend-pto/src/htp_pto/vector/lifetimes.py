@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from htp_passes.bounds import Bounds
+from htp_passes.bounds import Bounds, facts_of
 from htp_passes.ordering import Order
 from htp_passes.storage import StoragePlan, is_fusible
 from htp_tile.normal.builder import Names
-from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Op, walk_ops
 from htp_tile.normal.types import TileType
 from htp_tile.normal.values import Value
@@ -31,14 +30,13 @@ class Survey:
     def __init__(self, kernel: Function, names: Names) -> None:
         self.kernel, self.order, self.plan = kernel, Order(kernel), StoragePlan(kernel)
         self.ops = list(walk_ops(kernel.body))
-        (replay := Rewriter(kernel, names)).run()
-        self.facts, self.positive = replay.builder.facts, set[Index]()
+        self.facts, self.positive = facts_of(kernel, names), set[Index]()
         self.bounds = Bounds(self.facts, {each.name for each in kernel.parameters})
         for op in self.ops:
             if op.name == "task.within":
                 self._note_bounds(op.args[0], op.attrs["low"], op.attrs["high"])
             elif op.name == "op.slice":
-                self._note_slice(op)
+                self.bounds.note_slice(op)
         self._ends: dict[str, int] = {}
         self._cut: set[str] = set()
         self._parts: dict[str, set[str]] = {}  # those of concatenations that a tile goes into
@@ -56,12 +54,6 @@ class Survey:
             )
         elif high is not None:
             self.bounds.limits[value] = high
-
-    def _note_slice(self, op: Op) -> None:
-        items = (each for each in op.args[1] if each is not None)
-        for item, extent in zip(items, op.args[0].shape, strict=True):
-            if isinstance(item, tuple) and item[1] != extent and self.bounds.on_host(item[1]) is None:
-                self.bounds.limits.setdefault(item[1], extent)
 
     def _look_ahead(self, made: Op, value: Value) -> None:
         users = [each for each in self.order.def_use.users[value.name] if isinstance(each, Op)]

@@ -14,7 +14,7 @@ from htp_pto.support import unsupported
 from htp_pto.vector.geometry import Geometry
 from htp_pto.vector.iterated import is_iterated
 from htp_pto.vector.lifetimes import Survey, is_recipe
-from htp_pto.vector.memories import Layout, Resident, Storage, Strided, row_major
+from htp_pto.vector.memories import Layout, Resident, Storage, Strided
 from htp_pto.vector.recipes import Recipes, origin
 from htp_pto.vector.values import Datum, Place, Point, Positions
 from htp_pto.vector.window import Window
@@ -25,6 +25,7 @@ from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Axis, Block, If, Loop, Op, Statement, walk_ops
 from htp_tile.normal.types import INDEX, PointerType, Shape, TensorType, TileType
 from htp_tile.normal.values import Operand, Value, canonical, leaves
+from htp_tile.strides import row_major
 from htp_tile.symbolic import Index
 
 _LONGEST_RECIPE = 100  # it is followed by recursion

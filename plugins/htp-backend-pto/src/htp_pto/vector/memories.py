@@ -17,13 +17,9 @@ from htp_pto.vector.window import Window
 from htp_tile.dtypes import DType, i16
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Value
-from htp_tile.symbolic import Index, product
+from htp_tile.symbolic import Index
 
 _PART = 128  # of a long row whose elements are apart, which come down a column and are transposed
-
-
-def row_major(shape: Shape) -> Shape:
-    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def at_point(place: Place, point: Point) -> Place:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING, Any
 
 from htp_passes.cloning import stem
@@ -13,14 +12,13 @@ from htp_pto.vector.window import Window
 from htp_tile.dtypes import DType, bool_, f32, i32
 from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Value
+from htp_tile.portable.combining import COMBINERS, identity
 
 if TYPE_CHECKING:
     from htp_pto.vector.lowering import Lowering
 
-_COMBINERS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
-
-@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in _COMBINERS and not op.result.dtype.is_narrow)
+@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in COMBINERS and not op.result.dtype.is_narrow)
 def reduce(lowering: Lowering, op: Op, x: Value, *, kind: str, axis: int, insists: bool = False) -> None:
     """One that `insists` is the instruction alone, whatever that does with a NaN."""
     geometry, is_logic = lowering.geometry, x.dtype is bool_
@@ -29,7 +27,7 @@ def reduce(lowering: Lowering, op: Op, x: Value, *, kind: str, axis: int, insist
     with geometry.windows(x.shape, lanes, without=axis) as (outer, place):
         outer.name, total = stem(op.result.name) or kind, None
         if not geometry.is_one_window(x.shape[axis], lanes.along(axis)):
-            start = float(kind == "min") if is_logic else _identity(kind, dtype)
+            start = float(kind == "min") if is_logic else held(identity(kind, dtype), dtype)
             total = outer.vec(start, dtype, (outer.rows, outer.columns))
         with geometry.along(x.shape, lanes, axis, is_apart=False) as (position, extent):
             is_down, is_across = axis == lanes.row_axis, axis == lanes.column_axis
@@ -42,7 +40,7 @@ def reduce(lowering: Lowering, op: Op, x: Value, *, kind: str, axis: int, insist
                 found = _within(window, found, kind, dtype, is_across, may_be_nan=not is_logic)
             if total is not None:
                 merge = instruction if is_logic or insists else combine
-                window.put(total, merge(window, _COMBINERS[kind], dtype, total, found))
+                window.put(total, merge(window, COMBINERS[kind], dtype, total, found))
         result = found if total is None else total
         result = outer.test(outer.vec(result, f32), "GT", 0.0) if is_logic and storage else result
         if storage:
@@ -51,11 +49,6 @@ def reduce(lowering: Lowering, op: Op, x: Value, *, kind: str, axis: int, insist
         else:
             value = outer.element(result, Point())
             lowering.define(op, on_scalar_unit(outer, "gt", f32, value, 0.0) if is_logic else value)
-
-
-def _identity(kind: str, dtype: DType) -> int | float:
-    low, high = (-math.inf, math.inf) if dtype.is_float else dtype.limits
-    return held({"sum": 0, "prod": 1, "max": low, "min": high}[kind], dtype)
 
 
 def _within(window: Window, x: Datum, kind: str, dtype: DType, is_across: bool, may_be_nan: bool) -> Datum:
@@ -80,10 +73,10 @@ def _one_by_one(window: Window, x: Datum, kind: str, dtype: DType, is_across: bo
     builder = window.builder
 
     def compute(point: Point) -> Any:
-        total = builder.variable(builder.full(_identity(kind, dtype), dtype), kind)
+        total = builder.variable(builder.full(held(identity(kind, dtype), dtype), dtype), kind)
         with builder.range(0, (window.columns if is_across else window.rows).valid) as step:
             element = window.element(x, Point(point.row, step) if is_across else Point(step, point.column))
-            builder.set(total, builder.op(_COMBINERS[kind], builder.get(total), element))
+            builder.set(total, builder.op(COMBINERS[kind], builder.get(total), element))
         return builder.get(total)
 
     return window.pointwise(compute, window.rows if is_across else ONE, ONE if is_across else window.columns)

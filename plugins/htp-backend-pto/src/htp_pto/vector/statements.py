@@ -7,7 +7,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from htp_passes.cloning import stem
-from htp_pto.vector.memories import row_major
 from htp_pto.vector.recipes import REINDEXING, origin
 from htp_pto.vector.table import HANDLERS
 from htp_pto.vector.values import in_register
@@ -18,6 +17,7 @@ from htp_tile.normal.statements import Op
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand, Value
 from htp_tile.portable.shaping import NOT_A_VIEW
+from htp_tile.strides import row_major
 
 if TYPE_CHECKING:
     from htp_pto.vector.lowering import Lowering

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType, f32, f64
 from htp_tile.normal.statements import Op
-from htp_tile.portable.elementwise import operand_dtypes
+from htp_tile.portable.predicates import operand_dtype
 
 LOWERING = "pto.lowering"
 HANDLERS = Handlers(LOWERING)
@@ -15,7 +15,7 @@ HANDLERS = Handlers(LOWERING)
 
 def dtype_of(op: Op) -> DType:
     """The type that an elementwise statement works in."""
-    found = operand_dtypes(op.name, op.args)[-1]
+    found = operand_dtype(op)
     return f32 if found is f64 else found
 
 

@@ -7,12 +7,15 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 import htp
 from htp_async.channels import networks
 from htp_csp.items import Field, Item
+from htp_csp.language import MOST_CHANNELS
 from htp_tile import symbolic
+from htp_tile.frontend.budget import Abandoned
 from htp_tile.frontend.integers import extent_of, index_of
 from htp_tile.frontend.promotion import dtype_of
 from htp_tile.frontend.scopes import resolved
@@ -115,7 +118,11 @@ def bound_item(item: Item, bindings: Mapping[str, Any]) -> Item:
 
 
 def new_link(name: str, item: Item, capacity: int) -> Link:
-    draft = require_pipeline("a new channel").here()
+    pipeline = require_pipeline("a new channel")
+    if sum(len(each.links) for each in pipeline.drafts) >= MOST_CHANNELS:
+        message = f"this pipeline has more than {MOST_CHANNELS:,} channels"
+        raise Abandoned(error("csp.too-large", message, "send tuples or tiles through fewer channels"))
+    draft = pipeline.here()
     link: Link = appended(draft.links, Link(name, item, capacity, draft, len(draft.links), current().builder.where))
     return link
 
@@ -134,6 +141,7 @@ def new_channel(item: Item, capacity: int, member: tuple[int, int] | None) -> An
     return Channel(new_link(f"{name}[{member[0]}]" if member else name, bound_item(item, tracer.bindings()), capacity))
 
 
+@lru_cache(maxsize=64)
 def _assigned(where: htp.Location | None) -> ast.expr | None:
     """What the call at this place is assigned or appended to, if its statement is on one line."""
     try:

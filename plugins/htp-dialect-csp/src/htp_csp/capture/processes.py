@@ -16,6 +16,7 @@ from htp_csp.capture.drafts import Link, Section, appended
 from htp_csp.capture.ends import Channel, End
 from htp_csp.hosting.calls import Host, Late, with_hosts
 from htp_tile import symbolic
+from htp_tile.frontend.budget import Abandoned
 from htp_tile.frontend.calls import bind_arguments
 from htp_tile.frontend.promotion import typed
 from htp_tile.frontend.tidying import filled, rewritten
@@ -27,11 +28,16 @@ from htp_tile.normal.values import type_of
 if TYPE_CHECKING:
     from htp_csp.programs import Process
 
+_MOST_PROCESSES = 4096
+
 
 @contextmanager
 def _section(name: str, kind: str) -> Iterator[Section]:
     tracer = current()
     draft = drafts.require_pipeline(f"a call of the process `{name}`").here()
+    if len(draft.sections) >= _MOST_PROCESSES:
+        message = f"this network has more than {_MOST_PROCESSES:,} processes"
+        raise Abandoned(error("csp.too-large", message, "give each process more of the work, in a loop"))
     section = Section(name, kind, draft, tracer.builder.where)
     with drafts.within(section), tracer.scoped(), tracer.builder.block() as statements:
         yield section

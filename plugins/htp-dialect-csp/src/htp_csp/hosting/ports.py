@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -112,6 +113,7 @@ class Running:
         self._call, self._ports = Call(objects), list(ports.values())
         self._progress, self._ended = threading.Condition(), threading.Event()
         self._result: Any = None
+        self._process = os.getpid()
         self._failure: BaseException | None = None
         self._stopped = failures.raised(hosts.STOPPED)
         for port in self._ports:
@@ -144,6 +146,7 @@ class Running:
 
     def wait(self, timeout: float | None = None) -> Any:
         """Wait for the end, and give the pipeline's result or raise its error."""
+        self._require_own()
         deadline = time.monotonic() + (timeout or 0)
         while not self._ended.wait(ends.LONGEST_DOZE if timeout is None else max(deadline - time.monotonic(), 0)):
             if timeout is not None:
@@ -158,6 +161,7 @@ class Running:
 
     def close(self) -> Any:
         """Close the caller's ends, let the processes finish what they have, and wait for them."""
+        self._require_own()
         for port in self._ports:
             port.close()
         try:
@@ -168,6 +172,7 @@ class Running:
 
     def stop(self) -> None:
         """End every process where it is, and wait for that. A pipeline with no Python in it runs to its end."""
+        self._require_own()
         self._call.fail(self._stopped)
         self._ended.wait()
 
@@ -175,9 +180,16 @@ class Running:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.stop() if error else self.close()
+        if os.getpid() == self._process:  # a forked child may leave the block too
+            self.stop() if error else self.close()
+
+    def _require_own(self) -> None:
+        if os.getpid() != self._process and not self.done:
+            message = "this pipeline was started before a fork, and its processes run only in the parent"
+            raise htp.Error("csp.bad-usage", message, hint="start another in the child, with new channels")
 
     def enter(self) -> None:
+        self._require_own()
         if self._call.failure or any(each.words[STOP] for each in self._call.stations):
             self._ended.wait()
             raise self._failure or self._stopped

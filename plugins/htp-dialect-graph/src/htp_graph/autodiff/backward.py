@@ -11,8 +11,8 @@ from typing import Any
 from htp_graph import segments
 from htp_graph.autodiff.rules import RULES, zeros_like
 from htp_graph.custom import RULES as CUSTOM
-from htp_passes.cloning import Cloner
-from htp_passes.narrowing import whole
+from htp_passes.cloning import Cloner, iterations
+from htp_passes.tiles import reduced
 from htp_passes.turns import count_of
 from htp_tile import frontend
 from htp_tile.dtypes import DType, f32
@@ -20,7 +20,7 @@ from htp_tile.frontend.broadcasting import conform
 from htp_tile.frontend.tidying import filled
 from htp_tile.normal.analyses import defined_names
 from htp_tile.normal.statements import Block, If, Loop, Op, Statement, walk, walk_ops
-from htp_tile.normal.types import VariableType
+from htp_tile.normal.types import VariableType, whole
 from htp_tile.normal.values import Value, leaves
 
 Gradients = dict[Value, Value]
@@ -55,7 +55,8 @@ class Backward:
         builder, first = self._builder, len(self._builder.statements)
         for each in block:
             if isinstance(each, Loop) and _is_short(each):
-                self._write_out(each)
+                for body in iterations(self._builder, each):
+                    self.forward(body)
                 continue
             if each.blocks:
                 read = {op.args[0] for op in walk_ops([each]) if op.name == "op.get"}
@@ -64,15 +65,6 @@ class Backward:
             while sum(map(self._spread, walk_ops([each]))) and each.blocks:
                 pass
         return tuple(builder.statements[first:])
-
-    def _write_out(self, loop: Loop) -> None:
-        axis: Any = loop.axes[0]
-        for index in range(axis.start, axis.stop, axis.step)[:: -1 if loop.reverse else 1]:
-            cloner = Cloner(self._builder)
-            cloner.bind(axis, index, min(axis.step, axis.stop - index))
-            with self._builder.block() as statements:
-                cloner.block(loop.body)
-            self.forward(tuple(statements))
 
     def _spread(self, op: Op) -> bool:
         if op.intrinsic.effects.aliases and op.name != "op.get":
@@ -109,7 +101,7 @@ class Backward:
     def _op(self, op: Op, gradients: Gradients) -> None:
         if op.name in _WRITES and op.args[0] not in self._roots:
             if (g := gradients.pop(op.args[0], None)) is not None:
-                self._add(gradients, op.args[1], lambda: g if op.args[1].shape else self._total(g))
+                self._add(gradients, op.args[1], lambda: g if op.args[1].shape else reduced(self._builder, "sum", g))
         elif op.intrinsic.effects.writes:
             if any(self._roots.get(x, x) in gradients for x in leaves(op.args[0]) if isinstance(x, Value)):
                 raise _refusal("a write to part of a tensor", op, "use `graph.update`, or `graph.op` with a gradient")
@@ -124,11 +116,6 @@ class Backward:
             raise _refusal(
                 f"`{op.intrinsic.name}`", op, "wrap it in `graph.op` with a gradient, or in `graph.stop_gradient`"
             )
-
-    def _total(self, x: Value) -> Value:
-        while x.shape:
-            x = self._builder.op("reduce", x, kind="sum", axis=len(x.shape) - 1)
-        return x
 
     def _custom(self, op: Op, g: Value, gradients: Gradients) -> None:
         if op.attrs["rule"] < 0:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from htp_passes.narrowing import whole
+from htp_passes.tiles import stretched
 from htp_tile.dtypes import bool_, f32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.normal.values import Value
 
 Rule = Callable[..., Iterator[tuple[Any, Callable[[], Value]]]]
@@ -22,12 +22,6 @@ _MOVES = ("relayout", "all_reduce", "reduce_scatter", "all_gather", "all_to_all"
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
     return lambda rule: RULES.update(dict.fromkeys(names, rule)) or rule
-
-
-def stretched(b: Builder, x: Value, axis: int, shape: Shape) -> Value:
-    """With a new axis, as long as that of the shape."""
-    kept = whole(x.shape)
-    return b.op("broadcast", b.op("slice", x, (*kept[:axis], None, *kept[axis:])) if kept else x, shape)
 
 
 def _summed(b: Builder, x: Value, shape: Shape) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,8 +13,7 @@ from htp_tile import symbolic
 from htp_tile.dtypes import DType, bool_, f32
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import Shape
-
-_COMBINE = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
+from htp_tile.portable.combining import COMBINERS, identity
 
 
 def _converted(text: TensorText, x: Ssa, shape: Shape, source: DType, dtype: DType) -> Ssa:
@@ -25,9 +23,7 @@ def _converted(text: TensorText, x: Ssa, shape: Shape, source: DType, dtype: DTy
 
 
 def _neutral(text: TensorText, kind: str, dtype: DType) -> Ssa:
-    if kind in ("sum", "prod"):
-        return text.constant(int(kind == "prod"), dtype)
-    return text.constant(((-math.inf, math.inf) if dtype.is_float else dtype.limits)[kind.endswith("min")], dtype)
+    return text.constant(identity(kind.removeprefix("arg"), dtype), dtype)
 
 
 def folded(
@@ -55,9 +51,9 @@ def reduce(text: TensorText, op: Op) -> Ssa:
     (source,), kind, axis = op.args, op.attrs["kind"], op.attrs["axis"]
     dtype = f32 if source.dtype.is_narrow else source.dtype
     x, start = _converted(text, text.tile(source), source.shape, source.dtype, dtype), _neutral(text, kind, dtype)
-    if kind in _COMBINE:
+    if kind in COMBINERS:
         (made,) = folded(
-            text, [x], [start], source.shape, axis, lambda a, b: [scalar(text, _COMBINE[kind], [a, b], dtype)]
+            text, [x], [start], source.shape, axis, lambda a, b: [scalar(text, COMBINERS[kind], [a, b], dtype)]
         )
         return _converted(text, made, op.result.shape, dtype, source.dtype)
 
@@ -87,7 +83,7 @@ def scanned(text: TensorText, xs: Sequence[Ssa], shape: Shape, axis: int, combin
 
 
 def accumulate(text: TensorText, op: Op) -> Ssa:
-    (source,), name = op.args, _COMBINE[op.attrs["kind"]]
+    (source,), name = op.args, COMBINERS[op.attrs["kind"]]
     dtype = f32 if source.dtype.is_narrow else source.dtype
     x = _converted(text, text.tile(source), source.shape, source.dtype, dtype)
     (made,) = scanned(text, [x], source.shape, op.attrs["axis"], lambda a, b: [scalar(text, name, [a, b], dtype)])

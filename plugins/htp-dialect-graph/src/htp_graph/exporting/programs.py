@@ -13,6 +13,7 @@ from htp_graph.passes.simplifying import SimplifyGraph
 from htp_mlir import toolchain
 from htp_mlir.printing.text import Ssa
 from htp_tile import symbolic
+from htp_tile.hosting.files import write_whole
 from htp_tile.normal.types import TensorType
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Value
@@ -33,7 +34,7 @@ def export(f: programs.function, path: str | os.PathLike[str] | None = None, *, 
     text = toolchain.run_pipeline(_module(unit, tosa), "cse", locations=False, aliases=True)
     if path is not None:
         try:
-            Path(path).write_bytes(toolchain.to_bytecode(text) if Path(path).suffix == ".mlirbc" else text.encode())
+            write_whole(path, toolchain.to_bytecode(text) if Path(path).suffix == ".mlirbc" else text.encode())
         except (OSError, ValueError) as cause:
             message = f"cannot write {path}: {getattr(cause, 'strerror', cause)}"
             raise htp.Error("export.cannot-write", message, hint="name a file in a folder that exists") from None

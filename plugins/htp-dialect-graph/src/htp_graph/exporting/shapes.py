@@ -20,10 +20,9 @@ from htp_graph.exporting.text import (
 )
 from htp_mlir.printing.text import Ssa
 from htp_mlir.reading import Type
-from htp_passes.narrowing import whole
 from htp_tile.dtypes import bool_, i64
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 
 
 def viewed(text: TensorText, op: Op, x: Ssa) -> Ssa:

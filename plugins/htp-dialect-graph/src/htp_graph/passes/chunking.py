@@ -15,13 +15,14 @@ from htp_graph.passes.inlining import is_opaque, opened, pieces
 from htp_graph.passes.limits import CHUNK
 from htp_graph.passes.strided import counting_axis
 from htp_passes.cloning import stem
-from htp_passes.narrowing import ALONG_AN_AXIS, REINDEXING, Narrower, Ranges, can_narrow, whole
+from htp_passes.narrowing import ALONG_AN_AXIS, REINDEXING, Narrower, Ranges, can_narrow
 from htp_passes.simplify import remove_dead_code
 from htp_passes.storage import is_tile
 from htp_tile import symbolic
 from htp_tile.normal.analyses import Memory
 from htp_tile.normal.builder import Names
 from htp_tile.normal.statements import Function, Op, walk_ops
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value, leaves
 
 _TYPICAL = 4096  # for a length that only a call knows

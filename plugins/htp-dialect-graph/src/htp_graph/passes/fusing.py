@@ -17,7 +17,7 @@ from htp_graph.passes.memory import InMemory
 from htp_graph.passes.strided import strided
 from htp_passes.base import offers
 from htp_passes.cloning import stem
-from htp_passes.narrowing import REINDEXING, Narrower, Ranges, whole
+from htp_passes.narrowing import REINDEXING, Narrower, Ranges
 from htp_passes.simplify import remove_dead_code
 from htp_passes.storage import is_tile
 from htp_tile import symbolic
@@ -25,7 +25,7 @@ from htp_tile.calling import rows
 from htp_tile.normal.analyses import free_names
 from htp_tile.normal.builder import Names
 from htp_tile.normal.statements import Block, Function, Op
-from htp_tile.normal.types import TensorType
+from htp_tile.normal.types import TensorType, whole
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Value, canonical
 

@@ -7,11 +7,11 @@ from typing import Any
 import htp
 from htp_graph.passes.inlining import is_opaque, opened, pieces
 from htp_passes.cloning import stem
-from htp_passes.narrowing import whole
 from htp_tile.normal.analyses import free_names
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Block, Function, Op
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value
 
 

@@ -12,13 +12,14 @@ from htp_graph import constants
 from htp_graph.passes.inlining import Inliner, without_unread_tensors
 from htp_graph.passes.sharding import MESH, names_a_mesh
 from htp_graph.programs import KEPT
-from htp_passes.narrowing import REINDEXING, whole
+from htp_passes.narrowing import REINDEXING
 from htp_passes.simplify import remove_dead_code, simplify
 from htp_passes.storage import is_tile
 from htp_tile.dtypes import f32, f64, i64
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Function, Op
+from htp_tile.normal.types import whole
 from htp_tile.normal.unit import TileUnit
 from htp_tile.normal.values import Value, canonical, is_literal
 from htp_tile.portable.elementwise import operand_dtypes

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from htp_passes.narrowing import Ranges, whole
+from htp_passes.narrowing import Ranges
 from htp_passes.storage import is_tile
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Op
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value
 from htp_tile.symbolic import Expr
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from importlib import import_module
 from itertools import count, product
 from typing import Any
 
@@ -19,6 +18,7 @@ from htp_tile.annotations import Const, DTypeVar, Foreign, Tensor
 from htp_tile.calling import signature_of
 from htp_tile.declaration import Declared
 from htp_tile.dtypes import BUILT_IN
+from htp_tile.hosting.interrupts import import_native
 from htp_tile.scalars import bits_of
 from htp_tile.signature import Signature
 
@@ -32,7 +32,7 @@ def torch_op(kernel: Any, name: str, target: str | None = None) -> Any:
     It gives the `torch.library.CustomOpDef`. A graph that writes to no argument has its gradient too.
     """
     try:
-        import_module("torch")
+        import_native("torch")
     except ImportError:
         raise htp.Error("torch.missing", "`graph.torch_op` needs PyTorch", hint="install `torch`") from None
     if not isinstance(kernel, htp.Program | htp.Package):
@@ -232,7 +232,7 @@ def _packed(results: Sequence[Any]) -> Any:
 
 
 def _dtype(dtype: tl.DType) -> Any:
-    return getattr(import_module("torch"), dtype.numpy_name)
+    return getattr(import_native("torch"), dtype.numpy_name)
 
 
 def _device(args: Sequence[Any]) -> Any:
@@ -240,7 +240,7 @@ def _device(args: Sequence[Any]) -> Any:
 
 
 def _tensor(value: Any, dtype: tl.DType, args: Sequence[Any]) -> Any:
-    torch = import_module("torch")
+    torch = import_native("torch")
     if isinstance(value, int | float):
         return torch.tensor(value, dtype=_dtype(dtype), device=_device(args))
     return value if torch.is_tensor(value) else torch.from_numpy(value.view(f"i{dtype.itemsize}")).view(_dtype(dtype))

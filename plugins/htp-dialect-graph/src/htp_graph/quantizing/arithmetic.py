@@ -11,9 +11,9 @@ import numpy as np
 import htp_tile as tl
 from htp_graph.expressions import constant
 from htp_graph.quantizing.products import Operand, Product
-from htp_passes.narrowing import whole
 from htp_tile import frontend
 from htp_tile.frontend import integers
+from htp_tile.normal.types import whole
 
 Ranges = Mapping[tuple[int, int], tuple[float, float]]
 """The least and the greatest value of each activation, by its product's number and its side."""

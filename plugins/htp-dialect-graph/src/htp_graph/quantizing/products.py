@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from htp_passes.cloning import transformed
-from htp_passes.narrowing import whole
 from htp_passes.storage import is_tile
 from htp_tile import frontend
 from htp_tile.frontend.tidying import filled
 from htp_tile.normal.statements import Block, Op, Statement, walk_ops
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Value, is_literal, leaves
 from htp_tile.portable.elementwise import operand_dtypes
 from htp_tile.portable.shaping import literal

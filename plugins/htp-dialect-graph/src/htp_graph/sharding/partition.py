@@ -15,7 +15,7 @@ from htp_graph.sharding.spreads import Axes, Cut, Spread, steps
 from htp_graph.sharding.tensors import READS, WRITES, is_memory
 from htp_layout.distribution.joins import operand_at, with_operand
 from htp_layout.distribution.roots import is_placing
-from htp_layout.distribution.shards import Shards, identity
+from htp_layout.distribution.shards import Shards, extreme_of
 from htp_passes.cloning import stem
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
@@ -170,7 +170,9 @@ class Partitioner(Rewriter):
         elif name in ("op.gather", "graph.scatter"):
             args = self._points(op, rule, choice, args)
         elif name == "op.reduce" and spread.combine in ("max", "min"):
-            return [self._extreme(op, args[0])]
+            if builder.facts.lt(0, args[0].shape[op.attrs["axis"]]):
+                return [builder.op("reduce", args[0], **op.attrs)]
+            return [builder.get(extreme_of(builder, args[0], **op.attrs))]
         made = builder.do(name, *args, named=stem(x.name), **op.attrs)
         if name == "op.concatenate" and made[0].shape != shape:  # equal, though not written alike
             return [builder.op("slice", made[0], tuple((0, n, 1) for n in shape))]
@@ -205,17 +207,6 @@ class Partitioner(Rewriter):
                 mask = inside if mask is True else builder.op("and_", mask, inside)
                 value = 0 if op.name == "op.gather" else value
         return source, tuple(index), mask, value
-
-    def _extreme(self, op: Op, x: Value) -> Value:
-        """A rank that holds nothing of the axis gives the reduction's identity."""
-        builder, axis = self.builder, op.attrs["axis"]
-        if builder.facts.lt(0, x.shape[axis]):
-            return builder.op("reduce", x, **op.attrs)
-        nothing = builder.full(identity(op.attrs["kind"], x.dtype), x.dtype, (*x.shape[:axis], *x.shape[axis + 1 :]))
-        found = builder.variable(nothing, "extreme")
-        with builder.when(builder.op("gt", x.shape[axis], 0)):
-            builder.set(found, builder.op("reduce", x, **op.attrs))
-        return builder.get(found)
 
     def _kernel(self, piece: Block) -> None:
         """A tensor that is not spread as the kernel wants goes in as a copy, and comes back if it is written."""

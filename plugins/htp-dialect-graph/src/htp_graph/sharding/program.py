@@ -18,13 +18,12 @@ from htp_graph.sharding.tensors import Tensors, with_copies
 from htp_layout.distribution.outlining import as_part
 from htp_layout.distribution.passes import as_mesh_package
 from htp_layout.distribution.placements import Dist, Mesh
-from htp_layout.distribution.views import is_tensor
 from htp_tile.normal.analyses import Memory
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Function, Op, walk_ops
 from htp_tile.normal.types import INDEX
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Value
+from htp_tile.normal.values import Value, is_tensor
 
 
 def shard(unit: TileUnit, mesh: Mesh) -> None:

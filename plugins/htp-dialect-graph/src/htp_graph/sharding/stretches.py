@@ -15,7 +15,7 @@ from typing import Any
 from htp_graph.passes.inlining import is_opaque, pieces
 from htp_graph.passes.memory import InMemory, unsupported
 from htp_layout.distribution.exchanges import WAITING
-from htp_layout.distribution.views import is_tensor, is_view
+from htp_layout.distribution.views import is_view
 from htp_passes.cloning import Cloner
 from htp_passes.narrowing import REINDEXING
 from htp_passes.simplify import remove_dead_code
@@ -24,7 +24,7 @@ from htp_tile.normal.analyses import Memory, defined_names, free_names
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Block, Function, If, Loop, Op, Statement, walk, walk_ops
 from htp_tile.normal.types import INDEX, TileType
-from htp_tile.normal.values import Value, leaves, names_in
+from htp_tile.normal.values import Value, is_tensor, leaves, names_in
 
 _SPAN = 512  # of a loop whose size is open, and has a collective in it
 

@@ -21,6 +21,11 @@ Export = Callable[[Array], Any]
 _DLPACK_HOST = (1, 3, 11)  # ordinary memory, and that pinned by CUDA or ROCm
 
 
+def bits_of(array: Array) -> Array:
+    """A view as unsigned integers, which NumPy copies and compares exactly, whatever the element type."""
+    return array.view(f"u{array.itemsize}")
+
+
 def as_array(value: Any, name: str, written: bool = False) -> tuple[Array, Export | None]:
     """A NumPy view of the argument `name`, and what turns a result into the same kind of array."""
     if type(value) is np.ndarray:

@@ -11,6 +11,7 @@ from weakref import ref
 import numpy as np
 
 import htp
+from htp.forks import delaying_forks
 from htp_tile.annotations import Const, DTypeVar, Foreign, Tensor
 from htp_tile.calling.arguments import Arrangement
 from htp_tile.calling.arrays import element_type
@@ -143,6 +144,7 @@ class Dispatcher:
             self._shortcuts[shortcut] = variant
         return variant
 
+    @delaying_forks()
     def _compile(self, values: dict[str, Any], device_target: str | None, reason: str) -> _Variant:
         program = self._kernel.specialize(**values)
         if device_target and (htp.Config.find().target or "").startswith(device_target.partition(":")[0] + ":"):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-_SOLVER_STEPS = 10_000
+_SOLVER_STEPS: Any = 10_000  # some of NumPy's stubs allow only -1 and 0
 _MOST_LISTED = 2**24
 
 
@@ -45,7 +45,7 @@ def share(a: Any, b: Any) -> bool:
 
 def _quickly_share(a: Any, b: Any) -> bool | None:
     try:
-        return bool(np.shares_memory(a, b, max_work=_SOLVER_STEPS))  # type: ignore[arg-type]
+        return bool(np.shares_memory(a, b, max_work=_SOLVER_STEPS))
     except (np.exceptions.TooHardError, OverflowError):
         return None
 

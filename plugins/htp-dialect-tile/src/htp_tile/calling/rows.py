@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import htp
-from htp.manifest import damaged
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.entry import ArrayLaunch
 from htp_tile.signature import Signature
 
@@ -27,11 +27,9 @@ def dim_of(package: htp.Package) -> str | None:
     """A later format is passed over, since a call is right without it."""
     if not any(each["path"] == ROWS for each in package.manifest["artifacts"]):
         return None
-    try:
+    with interpreting(package.path / ROWS):
         found = json.loads(package.read(ROWS))
         return str(found["dim"]) if found["format"] == 1 else None
-    except (ValueError, LookupError, TypeError) as cause:
-        raise damaged(package.path / ROWS, f"{type(cause).__name__}: {cause}") from None
 
 
 def _compact(x: Any) -> Any:

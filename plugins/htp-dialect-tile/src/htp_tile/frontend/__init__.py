@@ -1,13 +1,14 @@
 """The front end: a partial evaluator that turns a kernel's Python source into the typed normal form.
 
-These names are what a primitive, or a dialect that extends the language, builds on.
+The names in `__all__` are what a primitive, or a dialect that extends the language, builds on.
 """
 
 from htp_tile.frontend.annotators import Annotator
 from htp_tile.frontend.broadcasting import broadcast
 from htp_tile.frontend.elementwise import apply
-from htp_tile.frontend.entry import Capture, capture
-from htp_tile.frontend.guards import Guards
+from htp_tile.frontend.entry import Capture as Capture
+from htp_tile.frontend.entry import capture as capture
+from htp_tile.frontend.guards import Guards as Guards
 from htp_tile.frontend.indexing import writable
 from htp_tile.frontend.integers import constant_int, index_of
 from htp_tile.frontend.iteration import Iteration
@@ -18,8 +19,6 @@ from htp_tile.frontend.values import RunTime, Span, Tensor, Tile, describe, resu
 
 __all__ = [
     "Annotator",
-    "Capture",
-    "Guards",
     "Interpreter",
     "Iteration",
     "RunTime",
@@ -29,7 +28,6 @@ __all__ = [
     "apply",
     "as_tile",
     "broadcast",
-    "capture",
     "constant_int",
     "current",
     "describe",

@@ -9,7 +9,7 @@ import htp
 from htp_tile.frontend import integers
 from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Shaped, Tile, rearranged, spell
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.symbolic import Index
 
 ShapedT = TypeVar("ShapedT", bound=Shaped)
@@ -34,18 +34,13 @@ def require_equal(a: Index, b: Index, problem: str, hint: str = _ONLY_WRITTEN_ON
 def _require_one(have: Index, wanted: Index, problem: str) -> None:
     """A slice such as `i : i + 1` is written to broadcast, but is empty past the end."""
     if (is_one := integers.holds("eq", have, 1)) is not False:
-        message = _escaped(problem) + ": an axis of length {0} can't broadcast to {1}"
+        message = _escaped(problem) + ": a slice that is to broadcast to length {1} has length {0}, not 1"
         hint = "keep a slice that is to broadcast inside its axis"
         current().check(is_one, have, wanted, code="run.shape-mismatch", message=message, hint=hint)
 
 
 def _escaped(text: str) -> str:
     return text.replace("{", "{{").replace("}", "}}")
-
-
-def whole(shape: Shape) -> tuple[Any, ...]:
-    """The index of `op.slice` that takes everything."""
-    return tuple((0, extent, 1) for extent in shape)
 
 
 def conform(value: ShapedT, shape: Shape, problem: str, hint: str = _ONLY_WRITTEN_ONES) -> ShapedT:

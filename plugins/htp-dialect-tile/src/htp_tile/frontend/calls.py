@@ -12,7 +12,6 @@ import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, MappingView
 from contextlib import suppress
-from dataclasses import replace
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -22,7 +21,9 @@ import htp
 import htp_tile as tl
 from htp_tile.dtypes import DType, find_dtype
 from htp_tile.frontend import members
-from htp_tile.frontend.expressions import Expressions, refused
+from htp_tile.frontend.budget import require_short
+from htp_tile.frontend.conditions import Conditions
+from htp_tile.frontend.expressions import refused
 from htp_tile.frontend.forms import parts_of
 from htp_tile.frontend.guards import MISSING
 from htp_tile.frontend.iteration import items_of
@@ -33,12 +34,12 @@ from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.promotion import astype
 from htp_tile.frontend.python_functions import ON_RUN_TIME_VALUES, print_values
 from htp_tile.frontend.scopes import Closure, Frame, Scope, readable, resolved
-from htp_tile.frontend.tracer import Abandoned, Poisoned, error
+from htp_tile.frontend.tracer import Poisoned, error
 from htp_tile.frontend.values import RunTime, Shaped, Size, Span, describe, holds_run_time, words
 from htp_tile.language.primitives import is_primitive
+from htp_tile.limits import LONGEST_CONSTANT
 from htp_tile.spellings import advice_for, keyword_advice
 
-DEEPEST_CALL = 32
 _PURE_MODULES = words("""
     math cmath operator _operator functools _functools itertools numpy ml_dtypes fractions statistics struct _struct
     dataclasses collections typing bisect _bisect
@@ -54,10 +55,11 @@ _MUTATORS = words("""
     __setitem__ __delitem__ __iadd__ setitem delitem iadd insort
 """)
 _CALLING_BACK = (map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap)
+_LAZY = (len, bool, isinstance, type, repr, str, reversed, enumerate, zip, itertools.islice)
 _DATA = (str, bytes, int, float, tuple, list, dict, set, frozenset, range, slice, np.ndarray, np.generic, np.dtype)
 
 
-class Calls(Expressions):
+class Calls(Conditions):
     debugging = False  # whether assignments are shown to the debugger
     saw_breakpoint = False
 
@@ -156,8 +158,7 @@ class Calls(Expressions):
         """Trace a function's body. Each of its returns arrives at the junction that this gives."""
         if isinstance(node, ast.AsyncFunctionDef):
             self.refuse(node)
-        if len(self.frames) >= DEEPEST_CALL:
-            raise Abandoned(too_deep(caller))
+        self.builder.count_call(len(self.frames))
         syntax, junction = variables_of(node), Junction()
         self.saw_breakpoint |= syntax.calls_breakpoint
         scope = Scope(around.function, syntax.locals, around, variables)
@@ -203,6 +204,9 @@ class Calls(Expressions):
         self._require_foldable(function, name, args, is_run_time)
         members.require_guarded(*args, getattr(function, "__self__", None))
         self._guard_fields(args)
+        if function not in _LAZY:
+            for each in (each for each in args if isinstance(each, range)):
+                require_short(len(each[: LONGEST_CONSTANT + 1]))
         if function in _CALLING_BACK:
             args, kwargs = list(map(self._callable_here, args)), {k: self._callable_here(v) for k, v in kwargs.items()}
         with evaluating():
@@ -285,17 +289,3 @@ def bind_arguments(name: str, signature: inspect.Signature, args: list[Any], kwa
         ) from None
     bound.apply_defaults()
     return dict(bound.arguments)
-
-
-def too_deep(where: htp.Location | None) -> htp.Error:
-    first = where
-    while first and first.caller:
-        first = first.caller
-    hint = "calls are inlined, so a recursion must end on a compile-time condition; otherwise write a loop"
-    message = f"calls are nested more than {DEEPEST_CALL} deep, or statements too deeply for Python"
-    return htp.Error(
-        "tile.recursion",
-        message,
-        where=where and replace(where, caller=first if first is not where else None),
-        hint=hint,
-    )

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import htp
 from htp_tile import annotations as types
-from htp_tile import symbolic
+from htp_tile import limits, symbolic
 from htp_tile.calling.layouts import find_layout
-from htp_tile.declaration import Declared
+from htp_tile.declaration import Declaration, Declared
 from htp_tile.dtypes import f64, i64
 from htp_tile.frontend import indexing
 from htp_tile.frontend.annotators import annotated
-from htp_tile.frontend.calls import too_deep
+from htp_tile.frontend.budget import Abandoned, require_rank, too_deep
 from htp_tile.frontend.creation import allocate
+from htp_tile.frontend.deep_stack import deep_stack
 from htp_tile.frontend.elementwise import APPROXIMABLE
 from htp_tile.frontend.guards import Guards
 from htp_tile.frontend.hazards import find_hazards
@@ -27,7 +28,8 @@ from htp_tile.frontend.loops import Interpreter
 from htp_tile.frontend.promotion import lift
 from htp_tile.frontend.scopes import Scope, bound_size
 from htp_tile.frontend.tidying import filled, rewritten, tidy
-from htp_tile.frontend.tracer import Abandoned, Poisoned, Tracer, error
+from htp_tile.frontend.tracer import Poisoned, Tracer, error
+from htp_tile.frontend.undoing import stop_recording
 from htp_tile.frontend.values import Shaped, Tensor, Tile, describe
 from htp_tile.normal.analyses import Memory
 from htp_tile.normal.statements import Op, Statement
@@ -49,6 +51,7 @@ class Capture:
     around_runs: Sequence[Callable[[Any], Any]] = ()
 
 
+@deep_stack()
 def capture(kernel: Kernel) -> Capture:
     """A kernel in normal form, or an `htp.Error` with all that is wrong with it.
 
@@ -66,6 +69,7 @@ def capture(kernel: Kernel) -> Capture:
 class _Entry:
     def __init__(self, kernel: Kernel, interpreter: type[Interpreter], debugging: bool) -> None:
         self.kernel, self.declaration = kernel, kernel.declaration
+        _require_small(self.declaration)
         self.signature = self.declaration.signature(kernel.values)
         self.tracer = Tracer(self.declaration.where)
         self.tracer.declaration = self.declaration
@@ -75,6 +79,13 @@ class _Entry:
         self.bindings = fixed_bindings(self.signature.constants, self.declaration)
 
     def trace(self) -> TileUnit:
+        try:
+            return self._trace()
+        except Abandoned as fatal:  # a dialect's closing statements count too
+            _report(self.tracer.errors)
+            raise fatal.args[0] from None
+
+    def _trace(self) -> TileUnit:
         kernel, tracer, results = self.kernel, self.tracer, []
         function: Any = kernel.function
         self.interpreter.guards.function(function)
@@ -201,6 +212,7 @@ class _Entry:
 
     def _unit(self, results: list[Value]) -> TileUnit:
         builder, signature = self.builder, self._with_layouts()
+        stop_recording(builder.names)
         builder.statements = list(tidy(builder.statements, (each.name for each in results)))
         entry = builder.finish(builder.names.fresh(self.kernel.name), results)
         memory = Memory(entry)
@@ -223,6 +235,17 @@ class _Entry:
             "constants": signature.to_json()["constants"],
         }
         return unit
+
+
+def _require_small(declaration: Declaration) -> None:
+    declared = (*declaration.parameters, *declaration.results)
+    if len(declared) > limits.MOST_PARAMETERS:
+        message = f"`{declaration.name}` has more than {limits.MOST_PARAMETERS:,} parameters and results"
+        hint = "stack tensors of one shape along a new axis"
+        raise htp.Error("tile.too-large", message, where=declaration.where, hint=hint)
+    for each in declared:
+        if isinstance(each.type, types.Shaped):
+            require_rank(len(each.type.shape), f"`{each.name}`", each.where)
 
 
 def _declared(written: Any, arrival: Arrival) -> Declared:

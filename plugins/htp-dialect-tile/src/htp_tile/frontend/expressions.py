@@ -1,4 +1,4 @@
-"""Evaluates expressions. `Calls`, `Statements` and `Loops` build the interpreter up from here."""
+"""Evaluates expressions. `Conditions`, `Calls`, `Statements` and `Loops` build the interpreter up from here."""
 
 from __future__ import annotations
 
@@ -14,18 +14,14 @@ import numpy as np
 
 import htp
 from htp_tile.frontend import indexing, members, operators
-from htp_tile.frontend.elementwise import where
 from htp_tile.frontend.guards import Guards
 from htp_tile.frontend.iteration import items_of
-from htp_tile.frontend.junction import RESULT, Junction
 from htp_tile.frontend.liveness import assigned_in
 from htp_tile.frontend.operators import evaluating
-from htp_tile.frontend.promotion import lift, truth, weakened
-from htp_tile.frontend.scopes import Closure, Frame, Scope, look_up, readable, resolved
-from htp_tile.frontend.tidying import filled
+from htp_tile.frontend.promotion import weakened
+from htp_tile.frontend.scopes import Closure, Frame, Scope, look_up, resolved
 from htp_tile.frontend.tracer import Tracer, error
 from htp_tile.frontend.values import Tensor, Text, Tile, describe, holds_run_time, not_constant
-from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Operand
 
 BINARY = {
@@ -44,7 +40,6 @@ BINARY = {
     ast.BitXor: "xor",
 }
 _UNARY = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}
-_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _REFUSED = {
     "Await": ("`await`", "kernels are not coroutines"),
     "Yield": ("`yield`", "return a tuple instead"),
@@ -58,9 +53,6 @@ _REFUSED = {
     "ImportFrom": ("`import`", "import it outside the kernel"),
     "AsyncFunctionDef": ("`async def`", "use `def`"),
 }
-
-# Traces one path, and calls its argument, with the path's value if it has one, wherever the path reaches its end.
-Path = Callable[[Callable[..., None]], object]
 
 
 def refused(what: str, hint: str) -> htp.Error:
@@ -85,16 +77,23 @@ class Expressions(ABC):
     @abstractmethod
     def assign(self, target: ast.expr, value: Any, scope: Scope | None = None) -> None: ...
 
+    @abstractmethod
+    def test(self, node: ast.expr) -> Operand: ...
+
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
-        outer, self.builder.where = self.builder.where, self.frame.source.locate(node, self.frame.caller)
+        builder, frame = self.builder, self.frame
+        outer, builder.where = builder.where, frame.source.locate(node, frame.caller)
+        builder.depth += 1
         try:
+            builder.count_step()
             yield
         except htp.Error as raised:
-            raised.where = raised.where or self.builder.where
+            raised.where = raised.where or builder.where
             raise
         finally:
-            self.builder.where = outer
+            builder.where = outer
+            builder.depth -= 1
 
     def refuse(self, node: ast.AST) -> Any:
         kind = type(node).__name__
@@ -220,10 +219,11 @@ class Expressions(ABC):
             clause, *inner = remaining
             with self.at(clause.iter):
                 items = self.items(source)
-            for item in items:
-                self.assign(clause.target, item, scope)
-                if all(map(passes, clause.ifs)):
-                    run(inner, self.evaluate(inner[0].iter)) if inner else found.append(element())
+            with self.builder.unrolling(len(items)):
+                for item in items:
+                    self.assign(clause.target, item, scope)
+                    if all(map(passes, clause.ifs)):
+                        run(inner, self.evaluate(inner[0].iter)) if inner else found.append(element())
 
         def passes(test: ast.expr) -> bool:
             known = self.test(test)
@@ -292,78 +292,6 @@ class Expressions(ABC):
             return number
         return operators.unary(_UNARY[type(node.op)], self.evaluate(node.operand))
 
-    def test(self, node: ast.expr) -> Operand:
-        """An expression of which only the truth matters."""
-        with self.at(node):
-            if isinstance(node, ast.BoolOp):
-                return truth(
-                    self.short_circuit(node.op, [lambda n=each: weakened(self.test(n)) for each in node.values])
-                )
-            return truth(self.evaluate(node))
-
-    def evaluate_BoolOp(self, node: ast.BoolOp) -> Any:
-        return self.short_circuit(node.op, [lambda n=each: self.evaluate(n) for each in node.values])
-
-    def short_circuit(self, op: ast.boolop, operands: list[Callable[..., Any]]) -> Any:
-        first = operands[0]()
-        if len(operands) == 1:
-            return first
-        paths = (lambda: self.short_circuit(op, operands[1:])), (lambda: first)
-        return self.choose(truth(first), *(paths if isinstance(op, ast.And) else paths[::-1]))
-
-    def evaluate_Compare(self, node: ast.Compare) -> Any:
-        values = [self.evaluate(node.left)]
-
-        def step(op: ast.cmpop, right: ast.expr) -> Any:
-            values.append(self.evaluate(right))
-            return self.compare(op, *values[-2:])
-
-        pairs = zip(node.ops, node.comparators, strict=True)
-        return self.short_circuit(ast.And(), [lambda pair=pair: step(*pair) for pair in pairs])
-
-    def compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
-        if isinstance(op, ast.Is | ast.IsNot):
-            for value, other in ((left, right), (right, left)):
-                if isinstance(value, Tile) and value.weak and isinstance(other, bool) and value.dtype.kind == "bool":
-                    return operators.binary("eq" if isinstance(op, ast.Is) else "ne", value, other)
-            return (left is right) == isinstance(op, ast.Is)
-        if isinstance(op, ast.In | ast.NotIn):
-            found = operators.contains(left, right)
-            return found if isinstance(op, ast.In) else operators.negation(found)
-        return operators.binary(_COMPARISONS[type(op)], left, right)
-
-    def evaluate_IfExp(self, node: ast.IfExp) -> Any:
-        return self.choose(self.test(node.test), lambda: self.evaluate(node.body), lambda: self.evaluate(node.orelse))
-
-    def choose(self, condition: Operand, then: Callable[[], Any], otherwise: Callable[[], Any]) -> Any:
-        """The value of one of two expressions, of which only that one is evaluated."""
-        if isinstance(condition, bool):
-            return then() if condition else otherwise()
-        self.branch(condition, lambda end: end(then()), lambda end: end(otherwise()))
-        return readable("this expression", self.frame.scope.variables.pop(RESULT))
-
-    def branch(self, condition: Operand, then: Path, otherwise: Path, live: Iterable[str] | None = None) -> bool:
-        """Trace both paths of a run-time test, and merge the variables. False if neither path reaches its end."""
-        scope, junction, blocks = self.frame.scope, Junction(), []
-        before = scope.variables
-
-        def end(*value: Any) -> None:
-            junction.arrive({**scope.variables, RESULT: value[0]} if value else scope.variables)
-
-        for path in (then, otherwise):
-            scope.variables = dict(before)
-            with self.tracer.branch() as block:
-                path(end)
-            blocks.append(block)
-        if _is_selection(junction, blocks, before):
-            self.builder.statements += [*blocks[0], *blocks[1]]
-            chosen = where(Tile(condition, weak=True), *(lift(each.values[RESULT]) for each in junction.arrivals))
-            scope.variables = {**before, RESULT: chosen}
-        else:
-            self.builder.branch(condition, tuple(blocks[0]), tuple(blocks[1]))
-            scope.variables = junction.merge(before, live)
-        return bool(junction.arrivals)
-
     def evaluate_NamedExpr(self, node: ast.NamedExpr) -> Any:
         value = self.evaluate(node.value, node.target.id)
         self.assign(node.target, value)
@@ -389,19 +317,6 @@ class Expressions(ABC):
             with evaluating("tile.bad-call", "pass each keyword once, and a dict after `**`"):
                 kwargs = dict(**kwargs, **({keyword.arg: value} if keyword.arg else value))
         return args, kwargs
-
-
-def _is_selection(junction: Junction, blocks: list[Any], before: dict[str, Any]) -> bool:
-    """Whether two paths only compute a scalar each, harmlessly, so that both may run."""
-    for arrival in junction.arrivals:
-        value = arrival.values.get(RESULT)
-        if not (isinstance(value, int | float) or (isinstance(value, Tile) and not value.ndim)):
-            return False
-        if any(each is not before.get(name) for name, each in arrival.values.items() if name != RESULT):
-            return False
-    statements = filled([*blocks[0], *blocks[1]])
-    is_cheap = all(isinstance(each, Op) and each.intrinsic.elementwise for each in statements)
-    return len(junction.arrivals) == 2 and is_cheap and not any(each.result.shape for each in statements)  # type: ignore[union-attr]
 
 
 @lru_cache(maxsize=4096)

@@ -7,14 +7,14 @@ from typing import Any, cast
 
 from htp_tile.dtypes import bool_, i64, u64
 from htp_tile.frontend import indexing
-from htp_tile.frontend.broadcasting import aligned, common_shape, stretch, whole
+from htp_tile.frontend.broadcasting import aligned, common_shape, stretch
 from htp_tile.frontend.elementwise import as_mask, elementwise, logical
 from htp_tile.frontend.indexing import Item, Run, check_span, is_inside, position_in, span_fits, writable
 from htp_tile.frontend.integers import MOST, both, holds
 from htp_tile.frontend.promotion import as_tile, convert, lift, literal, storable
 from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Shaped, Span, Tensor, Tile, result, spell
-from htp_tile.normal.types import Shape
+from htp_tile.normal.types import Shape, whole
 from htp_tile.normal.values import Operand
 from htp_tile.symbolic import Index
 

@@ -9,13 +9,14 @@ import numpy as np
 
 from htp_tile import symbolic
 from htp_tile.dtypes import bool_
-from htp_tile.frontend.broadcasting import stretch, whole
+from htp_tile.frontend.broadcasting import stretch
 from htp_tile.frontend.integers import both, compute, holds, index_of, pick
 from htp_tile.frontend.intervals import LARGEST_SIZE
 from htp_tile.frontend.promotion import lift, storable
 from htp_tile.frontend.tracer import current, error
 from htp_tile.frontend.values import RunTime, Shaped, Size, Span, Tensor, Tile, describe, rearranged, result, spell
 from htp_tile.language.primitives import frontend
+from htp_tile.normal.types import whole
 from htp_tile.normal.values import Operand
 from htp_tile.portable.memory import OUT_OF_RANGE
 from htp_tile.symbolic import Index

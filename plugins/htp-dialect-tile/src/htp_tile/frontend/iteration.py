@@ -10,16 +10,16 @@ from typing import Any
 
 from htp_tile.dtypes import i64, u64
 from htp_tile.frontend import indexing
+from htp_tile.frontend.budget import require_rank
 from htp_tile.frontend.integers import LEAST, MOST, compute, either, holds, index_of, pick
 from htp_tile.frontend.intervals import LARGEST_SIZE
 from htp_tile.frontend.operators import evaluating
 from htp_tile.frontend.tracer import current, error
 from htp_tile.frontend.values import RunTime, Shaped, Span, describe, not_constant, weak_int
+from htp_tile.limits import LONGEST_UNROLLING
 from htp_tile.normal.statements import Axis
 from htp_tile.normal.values import Operand
 from htp_tile.symbolic import Index, cdiv, symbol
-
-LONGEST_UNROLLING = 1024
 
 
 class Iteration(RunTime, ABC):
@@ -200,6 +200,7 @@ def _stops(written: tuple[Any, ...]) -> list[Index]:
         raise error(
             "tile.not-an-integer", message, "pass the sizes one by one: `tl.parallel(M, N)`, or `tl.parallel(*x.shape)`"
         )
+    require_rank(len(written), "this loop", None)
     return [index_of(each, "a loop's bound") for each in written]
 
 

@@ -45,6 +45,7 @@ def written_units(written: types.Shaped) -> tuple[bool, ...]:
 
 def call_kernel(interpreter: Calls, kernel: Kernel, args: list[Any], kwargs: dict[str, Any]) -> Any:
     tracer, declaration = current(), kernel.declaration
+    tracer.builder.count_kernel_call()
     interpreter.guards.function(kernel.function)
     signature = inspect.signature(kernel.function, follow_wrapped=False)
     fixed = {name: kernel.values[name] for name in declaration.consts if name in kernel.values}

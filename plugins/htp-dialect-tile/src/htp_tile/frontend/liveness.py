@@ -14,12 +14,12 @@ Names = frozenset[str]
 
 def own_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """A node and all inside it, in source order, without the insides of functions and comprehensions' targets."""
-    yield node
-    if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
-        return
-    for child in ast.iter_child_nodes(node):
-        if not (isinstance(node, ast.comprehension) and child is node.target):
-            yield from own_nodes(child)
+    pending = [node]
+    while pending:
+        yield (each := pending.pop())
+        if not isinstance(each, (*_FUNCTIONS, ast.ClassDef)):
+            target = each.target if isinstance(each, ast.comprehension) else None
+            pending += reversed([child for child in ast.iter_child_nodes(each) if child is not target])
 
 
 @lru_cache(maxsize=4096)
@@ -82,6 +82,7 @@ class Variables:
         self.locals = (parameters | set(assigned_in(body))) - self.outer - self.globals
         self.calls_breakpoint = any(isinstance(each, ast.Name) and each.id == "breakpoint" for each in nodes)
         self.live: dict[ast.AST, Names] = {}
+        self._exposed: dict[ast.AST, Names] = {}  # what a loop's body may read before it assigns it
         # A nested function may be called at any later time.
         self._captured = frozenset().union(*(_free(each) for each in nodes if isinstance(each, _FUNCTIONS)))
         if isinstance(function, ast.FunctionDef):
@@ -113,6 +114,9 @@ class Variables:
     def _loop(self, node: ast.For | ast.While, after: Names, jumps: _Jumps) -> Names:
         target = _certainly_assigned([node.target]) if isinstance(node, ast.For) else set()
         head = self._block(node.orelse, after, jumps) | _read(node.target if isinstance(node, ast.For) else node.test)
+        if node not in self._exposed:
+            self._exposed[node] = self._block(node.body, frozenset(), _Jumps())
+        head |= self._exposed[node] - target  # so that one round is enough, or nested loops would double the work
         while not (entering := self._block(node.body, head, _Jumps(after, head)) - target) <= head:
             head |= entering
         self.live[node] = head | after | self._captured

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import Any
 
 from htp_tile.frontend.forms import POISON, UNBOUND, Form, Unusable, form_of
 from htp_tile.frontend.guards import Guards
-from htp_tile.frontend.iteration import LONGEST_UNROLLING, Iteration, as_iteration
+from htp_tile.frontend.iteration import Iteration, Range, as_iteration
 from htp_tile.frontend.junction import Exit, Junction, any_taken
 from htp_tile.frontend.liveness import assigned_in, item_assigned
 from htp_tile.frontend.scopes import LoopExits
 from htp_tile.frontend.statements import Statements
 from htp_tile.frontend.tracer import Tracer, error
 from htp_tile.frontend.values import Tile, not_constant
+from htp_tile.limits import LONGEST_UNROLLING
 
 LoopNode = ast.For | ast.While
 _CURED_BY_UNROLLING = ("tile.not-constant", "tile.mutation", "tile.incompatible-paths")
@@ -35,7 +36,7 @@ class Interpreter(Statements):
             iteration = as_iteration(source)
             items = self.items(source) if iteration is None else None
         if iteration is None:
-            return self._unrolled(node, lambda: items or ())
+            return self._unrolled(node, items or ())
         if iteration.parallel:
             return self._parallel(node, iteration)
         return self._loop_or_unroll(node, iteration, iteration.unrolled)
@@ -65,12 +66,16 @@ class Interpreter(Statements):
         roll_back, listed = self._checkpoint(), items()
         if listed is not None:
             try:
-                return self._unrolled(node, lambda: listed)
+                return self._unrolled(node, listed)
             except Exception as failure:
                 if getattr(failure, "code", None) not in ("tile.not-constant", "tile.too-large"):
                     raise
         roll_back()
-        return self._sequential(node, iteration)
+        alive = self._sequential(node, iteration)
+        if isinstance(iteration, Range) and isinstance(iteration.count, int) and iteration.count > LONGEST_UNROLLING:
+            for each in (each for each in errors[known:] if each.code in _CURED_BY_UNROLLING):
+                each.notes += (f"a loop of more than {LONGEST_UNROLLING:,} turns is not unrolled",)
+        return alive
 
     def _checkpoint(self) -> Callable[[], None]:
         frame, restore = self.frame, self.tracer.checkpoint()
@@ -237,12 +242,16 @@ class Interpreter(Statements):
             left, lambda end: end(), lambda end: self.run_block(node.orelse, end), self.frame.syntax.live[node]
         )
 
-    def _unrolled(self, node: LoopNode, items: Callable[[], Iterable[Any]]) -> bool:
+    def _unrolled(self, node: LoopNode, items: Iterable[Any]) -> bool:
+        with self.builder.unrolling(len(items) if isinstance(items, Sized) else 1):
+            return self._each_item(node, items)
+
+    def _each_item(self, node: LoopNode, items: Iterable[Any]) -> bool:
         frame, scope, errors = self.frame, self.frame.scope, len(self.tracer.errors)
         live, known = frame.syntax.live[node], len(frame.taken)
         before, after, alive = dict(scope.variables), Junction(), True
         broken = Exit(after, "broke")
-        for item in items():
+        for item in items:
             if isinstance(node, ast.While) and frame.taken[known:]:
                 raise not_constant(Tile(any_taken(frame.taken[known:])), "the end of an unrolled loop")
             start, following = dict(scope.variables), Junction()

@@ -13,9 +13,10 @@ import htp
 from htp.diagnostics import describe as describe_exception
 from htp_tile.dtypes import DType, find_dtype
 from htp_tile.frontend import integers
+from htp_tile.frontend.budget import Abandoned, require_short
 from htp_tile.frontend.elementwise import COMPARISONS, elementwise, logical, power
 from htp_tile.frontend.promotion import lift, truth, weakened
-from htp_tile.frontend.tracer import Abandoned, Poisoned, emit, error
+from htp_tile.frontend.tracer import Poisoned, emit, error
 from htp_tile.frontend.values import RunTime, Size, Span, Tile, describe, holds_run_time, not_constant
 from htp_tile.language.primitives import frontend
 
@@ -109,6 +110,9 @@ def _fold(name: str, left: Any, right: Any) -> Any:
             return _like(python_operator(name)(left, right), left, right)
     if name == "div" and isinstance(right, Size) and not right:  # as it would be with the dim left open
         return float(np.float64(left) / 0)
+    for sequence, other in ((left, right), (right, left)):
+        if isinstance(sequence, tuple | list | str | bytes) and name in ("add", "mul"):
+            require_short(len(sequence) * (other if name == "mul" and isinstance(other, int) else 1))
     folded = python_operator(name)(left, right)
     if isinstance(folded, complex):
         raise error("tile.bad-operand", f"the result is {describe(folded)}", "kernels have no complex numbers")

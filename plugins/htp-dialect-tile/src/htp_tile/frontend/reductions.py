@@ -7,7 +7,7 @@ from typing import Any
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, bool_, f32, f64, i32
 from htp_tile.frontend import shaping
-from htp_tile.frontend.broadcasting import broadcast, whole
+from htp_tile.frontend.broadcasting import broadcast
 from htp_tile.frontend.elementwise import as_mask, elementwise
 from htp_tile.frontend.integers import axes_of, axis_of, holds
 from htp_tile.frontend.promotion import as_tile, astype, convert, lift, meet_weakly, summed, truth, typed
@@ -16,7 +16,7 @@ from htp_tile.frontend.tracer import current, emit, error
 from htp_tile.frontend.values import Tile, describe, not_constant, result, weak_int
 from htp_tile.normal.analyses import defined_names, free_names
 from htp_tile.normal.statements import Block, Function, Op, walk, walk_ops
-from htp_tile.normal.types import INDEX, TileType
+from htp_tile.normal.types import INDEX, TileType, whole
 from htp_tile.normal.values import Callee, Operand, Value, canonical, leaves, names_in
 
 _SORT_KINDS = (None, "quicksort", "mergesort", "heapsort", "stable")

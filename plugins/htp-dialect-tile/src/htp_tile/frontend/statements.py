@@ -13,6 +13,7 @@ import numpy as np
 
 import htp
 from htp_tile.annotations import Shaped as ShapedType
+from htp_tile.annotations import unaliased
 from htp_tile.frontend import indexing, operators
 from htp_tile.frontend.annotators import annotated
 from htp_tile.frontend.calls import Calls
@@ -149,9 +150,13 @@ class Statements(Calls):
                 return kind(dtype, tuple(sizes))
         elif isinstance(node, ast.Name | ast.Attribute):
             try:
-                return self.evaluate(node)
+                named = self.evaluate(node)
             except htp.Error:
                 return None
+            named = unaliased(named)
+            if get_origin(named) is Annotated:
+                return Annotated[(unaliased(named.__origin__), *named.__metadata__)]
+            return named
         return None
 
     def annotate(self, value: Any, annotation: Any) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -12,9 +11,11 @@ import htp
 from htp.diagnostics import Note
 from htp_tile import symbolic
 from htp_tile.declaration import Declaration
+from htp_tile.frontend.budget import BudgetedBuilder
 from htp_tile.frontend.intervals import Intervals
+from htp_tile.frontend.undoing import Undo, record_changes, undoable
 from htp_tile.language.primitives import active_tracer
-from htp_tile.normal.builder import Builder, Names
+from htp_tile.normal.builder import Names
 from htp_tile.normal.statements import Function, Statement
 from htp_tile.normal.values import Operand, Value
 from htp_tile.symbolic import Index
@@ -25,10 +26,6 @@ if TYPE_CHECKING:
 
 class Poisoned(Exception):
     """Abandons a statement that needs a value whose error is already recorded."""
-
-
-class Abandoned(Exception):
-    """Ends the whole capture; its argument is the last error."""
 
 
 @dataclass(eq=False)
@@ -65,19 +62,23 @@ class Tracer:
 
     def __init__(self, where: htp.Location | None = None) -> None:
         self.names = DatedNames()
-        self.builder = Builder(self.names, where)
+        self.builder = BudgetedBuilder(self.names, where)
         self.facts = self.builder.facts
         self.intervals = Intervals(self.facts)
+        self.undo: Undo = []
+        for holder in (self.names, self.facts, self.intervals):
+            record_changes(holder, self.undo)
         self.functions: list[Function] = []
         self.errors: list[htp.Error] = []
         self.conditions = 0  # how many run-time branches enclose this point
-        self.written: set[str] = set()  # the `Tensor.roots` written so far
-        self.merged: set[str] = set()  # those that were loaded where they met a tile from another path
-        self.slice_bounds: dict[str, Index] = {}  # for a bound that may count from the end, its value as arithmetic
-        self.sums: dict[str, Index] = {}  # for an opaque integer, the polynomial that it equals modulo 2**64
-        self.recipes: dict[str, tuple[str, Index, Index]] = {}  # and the operation that made it
+        self.written: set[str] = undoable(set(), self.undo)  # the `Tensor.roots` written so far
+        self.merged: set[str] = undoable(set(), self.undo)  # those loaded where they met a tile from another path
+        self.slice_bounds: dict[str, Index] = undoable({}, self.undo)
+        """For a bound that may count from the end, its value as arithmetic."""
+        self.sums: dict[str, Index] = undoable({}, self.undo)
+        """For an opaque integer, the polynomial that it equals modulo 2**64."""
+        self.recipes: dict[str, tuple[str, Index, Index]] = undoable({}, self.undo)  # and the operation that made it
         self.wanted_name: tuple[htp.Location | None, str] = (None, "")
-        self.undo: list[Callable[[], object]] = []
         self.tables: dict[str, Any] = {}  # plugins' own, by name
         self.around_calls: Callable[[Kernel], AbstractContextManager[object]] = lambda kernel: nullcontext()
         """A plugin may replace it, to be told of every kernel that is inlined."""
@@ -176,28 +177,19 @@ class Tracer:
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that takes back, once, all that is traced from now on."""
-        holders = (self.names, self.facts, self.intervals)
-        states = [{key: _copied(value) for key, value in vars(holder).items()} for holder in holders]
-        own = {
-            key: copy.copy(vars(self)[key])
-            for key in ("written", "merged", "slice_bounds", "sums", "recipes", "_known")
-        }
+        last_id, known = self.names.last_id, dict(self._known)
         lists: list[list[Any]] = [self.builder.statements, self.errors, self.functions, self.needs]
+        lists.append(self.intervals.shapes)
         lengths, undone = [len(each) for each in lists], len(self.undo)
 
         def roll_back() -> None:
-            for holder, state in zip((*holders, self), (*states, own), strict=True):
-                vars(holder).update(state)
+            self.names.last_id, self._known = last_id, known
             for each, length in zip(lists, lengths, strict=True):
                 del each[length:]
             while len(self.undo) > undone:
                 self.undo.pop()()
 
         return roll_back
-
-
-def _copied(value: Any) -> Any:
-    return value.copy() if isinstance(value, dict | set | list) else value
 
 
 def current() -> Tracer:

@@ -1,14 +1,21 @@
 """Writes a file whole, or not at all."""
 
+import os
+import shutil
 from pathlib import Path
 
-from htp.storage import staging_name
+from htp.storage import staging
 
 
-def write_whole(path: Path, text: str) -> None:
-    staged = staging_name(path.parent)
-    try:
-        staged.write_text(text, encoding="utf-8")
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)
+def write_whole(path: str | os.PathLike[str], content: str | bytes) -> None:
+    """A link is followed, and a pipe or a device is written to as it is."""
+    data = content.encode() if isinstance(content, str) else content
+    if os.path.exists(path) and not os.path.isfile(path):
+        Path(path).write_bytes(data)
+        return
+    file = Path(os.path.realpath(path))
+    with staging(file.parent) as staged:
+        staged.write_bytes(data)
+        if file.exists():
+            shutil.copymode(file, staged)
+        staged.replace(file)

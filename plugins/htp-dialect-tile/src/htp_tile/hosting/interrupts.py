@@ -1,18 +1,34 @@
-"""Keeps Ctrl-C working around what would lose it."""
+"""Keeps Ctrl-C working around what would lose it, or crash on it."""
 
 from __future__ import annotations
 
 import ctypes
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
 
 _lock = threading.Lock()
 _action = ctypes.create_string_buffer(256)  # room for any system's `struct sigaction`
 _users = 0
+_ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGALRM")]
+
+
+def import_native(name: str) -> Any:
+    """Imports a C++ extension, and only then runs signal handlers: one that raises while it starts can crash it."""
+    if name in sys.modules or threading.current_thread() is not threading.main_thread():
+        return import_module(name)
+    handlers = {each.value: handler for each in _ENDING if callable(handler := signal.getsignal(each))}
+    with ExitStack() as postponed, ExitStack() as restoring:
+        for number, handler in handlers.items():
+            restoring.callback(signal.signal, number, handler)
+            signal.signal(number, lambda number, frame: postponed.callback(handlers[number], number, frame))
+        return import_module(name)
 
 
 @contextmanager

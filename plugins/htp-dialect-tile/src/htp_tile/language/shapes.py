@@ -120,4 +120,4 @@ def triu(x: Any, k: Any = 0) -> Any:
 @primitive
 def bitcast(x: Any, dtype: Any) -> Any:
     """The same bits as another type, like NumPy's `view`: between widths, the last axis changes its length."""
-    return frontend.shaping.bitcast(x, dtype)
+    return frontend.bitcasts.bitcast(x, dtype)

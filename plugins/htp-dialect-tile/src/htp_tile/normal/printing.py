@@ -5,12 +5,14 @@ from __future__ import annotations
 import pprint
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
 
 import htp
 from htp_tile.normal.statements import Axis, Block, Function, If, Loop, Op, Statement
 from htp_tile.normal.values import type_of
+from htp_tile.sources import LONGEST_TEXT
 
 _HEADER = '''\
 """A tile program in normal form. A statement's comment is its id and, after `@`, its entry in SITES."""
@@ -21,10 +23,15 @@ from htp_tile import normal
 '''
 
 
+@lru_cache(maxsize=256)
+def _file_name(path: str) -> str:
+    return PurePath(path).name
+
+
 def portable_location(where: htp.Location) -> htp.Location:
     """The same place with no folders, which would make a package depend on where it was compiled."""
     caller = where.caller and portable_location(where.caller)
-    return replace(where, file=PurePath(where.file).name, caller=caller)
+    return replace(where, file=_file_name(where.file), caller=caller)
 
 
 def render_module(functions: Sequence[Function], signature: dict[str, Any]) -> str:
@@ -104,7 +111,7 @@ class _Printer:
             mark += f" @{self._site(where)}"
             if (where.file, where.line) != self._shown:
                 self._shown = where.file, where.line
-                source = f"{PurePath(where.file).name}:{where.line}  {where.text.strip()}"
+                source = f"{_file_name(where.file)}:{where.line}  {where.text[:LONGEST_TEXT].strip()}"
                 self.lines.append(f"{indent}# {''.join(c if c.isprintable() else ' ' for c in source)}")
         if isinstance(statement, Op):
             self.lines.append(indent + _assignment(statement) + mark)
@@ -123,6 +130,7 @@ class _Printer:
     def _site(self, where: htp.Location) -> int:
         if id(where) not in self._numbers:
             caller = where.caller and self._site(where.caller)
-            site = PurePath(where.file).name, where.line, where.column, where.end_column, where.text, caller
+            text = where.text[:LONGEST_TEXT]
+            site = _file_name(where.file), where.line, where.column, where.end_column, text, caller
             self._numbers[id(where)] = self.sites.setdefault(site, len(self.sites) + 1)
         return self._numbers[id(where)]

@@ -128,10 +128,15 @@ class Function:
 
 def walk(block: Iterable[Statement]) -> Iterator[Statement]:
     """Every statement, outer before inner, in program order."""
-    for statement in block:
-        yield statement
-        for inner in statement.blocks:
-            yield from walk(inner)
+    pending = [iter(block)]  # a recursive generator would pass each statement up through every level
+    while pending:
+        for statement in pending[-1]:
+            yield statement
+            if blocks := statement.blocks:
+                pending += map(iter, reversed(blocks))
+                break
+        else:
+            pending.pop()
 
 
 def walk_ops(block: Iterable[Statement]) -> Iterator[Op]:

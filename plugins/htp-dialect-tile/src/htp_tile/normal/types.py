@@ -62,3 +62,8 @@ class PointerType:
 
 Type: TypeAlias = TileType | TensorType | VariableType | PointerType
 INDEX = TileType(i64)
+
+
+def whole(shape: Shape) -> tuple[tuple[Index, Index, Index], ...]:
+    """The index of `op.slice` that takes everything."""
+    return tuple((0, extent, 1) for extent in shape)

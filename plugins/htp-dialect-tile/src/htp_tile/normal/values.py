@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from htp_tile import symbolic
 from htp_tile.dtypes import DType, bool_, f64, i64
-from htp_tile.normal.types import INDEX, Shape, TileType, Type
+from htp_tile.normal.types import INDEX, Shape, TensorType, TileType, Type
 from htp_tile.symbolic import Expr
 
 if TYPE_CHECKING:
@@ -89,6 +89,10 @@ def type_of(operand: Operand) -> Type:
     if isinstance(operand, bool):
         return TileType(bool_)
     return TileType(f64 if isinstance(operand, float) else i64)
+
+
+def is_tensor(operand: object) -> bool:
+    return isinstance(operand, Value) and isinstance(operand.type, TensorType)
 
 
 def is_literal(operand: object) -> bool:

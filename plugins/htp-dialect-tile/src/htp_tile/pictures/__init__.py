@@ -32,6 +32,13 @@ class Picture:
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...] = ()
 
+    def __post_init__(self) -> None:
+        texts = [text for node in self.nodes for text in (node.id, node.group or "", *node.lines)]
+        if not all(isinstance(text, str) for text in (*texts, *(edge.label for edge in self.edges))):
+            raise TypeError("a picture's names and labels must be text")
+        if strays := {end for edge in self.edges for end in (edge.source, edge.target)} - {x.id for x in self.nodes}:
+            raise ValueError(f"an edge ends at {min(map(repr, strays))}, which is not a node")
+
     @property
     def is_on_grid(self) -> bool:
         return bool(self.nodes) and all(node.position for node in self.nodes)

@@ -9,6 +9,7 @@ import click
 import htp
 from htp.cli.programs import set_option
 from htp.diagnostics import choices_hint
+from htp_tile.hosting.files import write_whole
 from htp_tile.pictures import Picture
 from htp_tile.pictures.dot import as_dot
 from htp_tile.pictures.svg import as_svg
@@ -41,7 +42,7 @@ def command(
         click.echo(text, nl=False)
         return
     try:
-        Path(out).write_text(text, encoding="utf-8")
+        write_whole(out, text)
     except OSError as cause:
         hint = "choose a file in a folder that you can write"
         raise htp.Error("graph.bad-output", f"cannot write {out}: {cause.strerror}", hint=hint) from None

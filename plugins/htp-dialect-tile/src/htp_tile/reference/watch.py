@@ -15,8 +15,7 @@ import numpy as np
 
 import htp
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import TensorType
-from htp_tile.normal.values import Value, leaves
+from htp_tile.normal.values import is_tensor, leaves
 from htp_tile.portable import memory
 from htp_tile.reference import loops
 from htp_tile.sources import restored
@@ -165,7 +164,7 @@ def checked_reference(op: Op) -> Callable[..., Any]:
         return lambda *args, **attrs: reference(op, *args, **attrs)
     if op.name == "op.empty":
         return lambda *args, **attrs: watch(reference(*args, **attrs), op.result.name, op)
-    has_tensor = any(isinstance(leaf, Value) and isinstance(leaf.type, TensorType) for leaf in leaves(op.args))
+    has_tensor = any(is_tensor(leaf) for leaf in leaves(op.args))
     if not has_tensor or op.name in ("op.set", "op.call", "op.scan", "op.fold"):
         return reference
     if op.name not in _CHECKS:

@@ -6,13 +6,14 @@ import ast
 import math
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 import htp
+from htp.storage import staging
 from htp_tile.calling.arrays import Array
 from htp_tile.dtypes import DType, f8e5m2
 
@@ -83,22 +84,19 @@ def check_writable(path: str) -> None:
 
 def write_arrays(arrays: Mapping[str, Array]) -> None:
     """Each file appears whole, and none does until all have been written."""
-    staged: dict[str, str] = {}
+    staged: dict[str, Path] = {}
     try:
-        for path, array in arrays.items():
-            is_device = os.path.exists(path) and not os.path.isfile(path)  # such as /dev/null, which must stay
-            if not is_device:
-                staged[path] = os.path.join(os.path.dirname(os.path.realpath(path)), f".htp-{os.urandom(8).hex()}")
-            with open(staged.get(path, path), "wb") as file:
-                np.save(file, array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"))
-        for path, temporary in staged.items():
-            os.replace(temporary, os.path.realpath(path))
+        with ExitStack() as stack:
+            for path, array in arrays.items():
+                is_device = os.path.exists(path) and not os.path.isfile(path)  # such as /dev/null, which must stay
+                if not is_device:
+                    staged[path] = stack.enter_context(staging(Path(os.path.realpath(path)).parent))
+                with open(staged.get(path, path), "wb") as file:
+                    np.save(file, array if array.dtype.isbuiltin == 1 else array.view(f"V{array.itemsize}"))
+            for path, temporary in staged.items():
+                os.replace(temporary, os.path.realpath(path))
     except OSError as cause:
         raise _unwritable(path, cause.strerror or str(cause)) from None
-    finally:
-        for temporary in staged.values():
-            with suppress(OSError):
-                os.unlink(temporary)
 
 
 def _unwritable(path: str, why: str) -> htp.Error:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
+from heapq import heappop, heappush
 from typing import Any
 
-from htp_passes.bounds import Bounds
+from htp_passes.bounds import Bounds, facts_of
 from htp_passes.cloning import stem, transformed, with_blocks
 from htp_passes.dependences import Access, Dependences
 from htp_tile.normal.analyses import defined_names, free_names
@@ -19,8 +21,9 @@ from htp_tile.symbolic import maximum, symbol
 
 def bounds_of(function: Function, names: Names, known: Sequence[str] = ()) -> Bounds:
     """In terms of the parameters, and of the `known` names."""
-    (replay := Rewriter(function, names)).run()
-    return Bounds(replay.builder.facts, {*known, *(each.name for each in function.parameters if each.type == INDEX)})
+    return Bounds(
+        facts_of(function, names), {*known, *(each.name for each in function.parameters if each.type == INDEX)}
+    )
 
 
 def made_private(function: Function, names: Names, only_parallel: bool = False) -> Function:
@@ -173,37 +176,51 @@ def sharing_memory(function: Function) -> Function:
 
     def visit(block: Block) -> Block:
         block = tuple(with_blocks(each, visit) for each in block)
-        lives = dict(_lifetimes(block, dependences))
-        ends: dict[int, int] = {}  # for each group, by its first tensor's id
-        groups: dict[Op, int] = {}
-        for op, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
-            free = [group for group, end in ends.items() if end < first]
-            like = [other for other, group in groups.items() if group in free and other.result.type == op.result.type]
-            groups[op] = groups[like[-1]] if like else free[0] if free else op.id
-            ends[groups[op]] = last
-        shared = {op: group for op, group in groups.items() if list(groups.values()).count(group) > 1}
-        result: list[Statement] = []
-        for at, each in enumerate(block):
-            result += [replace(op, attrs={**op.attrs, "shares": shared[op]}) for op in shared if lives[op][0] == at]
-            result += [] if each in shared else [each]
-        return tuple(result)
+        lives = _lifetimes(block, dependences)
+        shared, starting = _groups(lives), dict[int, list[Statement]]()
+        for op, group in shared.items():
+            starting.setdefault(lives[op][0], []).append(replace(op, attrs={**op.attrs, "shares": group}))
+        return tuple(s for at, each in enumerate(block) for s in (*starting.get(at, ()), each) if s not in shared)
 
     return replace(function, body=visit(function.body))
 
 
-def _lifetimes(block: Block, dependences: Dependences) -> Iterator[tuple[Op, tuple[int, int]]]:
+def _groups(lives: dict[Op, tuple[int, int]]) -> dict[Op, int]:
+    """For each tensor that shares memory, the id of the first of its group. It prefers one that has held its type."""
+    groups: dict[Op, int] = {}
+    busy: list[tuple[int, int]] = []  # when a group is free again, and its number
+    ids: list[int] = []
+    free: set[int] = set()
+    held: dict[object, dict[int, None]] = {}  # for each type, the groups that have held it, the latest last
+    for op, (first, last) in sorted(lives.items(), key=lambda item: item[1]):
+        while busy and busy[0][0] < first:
+            free.add(heappop(busy)[1])
+        alike = held.setdefault(op.result.type, {})
+        number = next((each for each in reversed(alike) if each in free), None) if free else len(ids)
+        number = min(free) if number is None else number
+        ids += [op.id] * (number == len(ids))
+        free.discard(number)
+        alike[number] = alike.pop(number, None)
+        heappush(busy, (last, number))
+        groups[op] = ids[number]
+    counts = Counter(groups.values())
+    return {op: group for op, group in groups.items() if counts[group] > 1}
+
+
+def _lifetimes(block: Block, dependences: Dependences) -> dict[Op, tuple[int, int]]:
     """The first statement that uses a tensor, and the last that uses it, its views or the tiles read from it."""
-    uses = [set(free_names([each])) for each in block]
+    made = [each for each in block if isinstance(each, Op) and each.name == "op.empty"]
+    if not made:
+        return {}
     kept = {root for op in walk_ops(block) if op.name == "op.set" for root in dependences.memory.roots(op.args[1])}
-    for op in (each for each in block if isinstance(each, Op) and each.name == "op.empty"):
-        if op.attrs.keys() != {"dtype"} or op.result.name in dependences.def_use.returned | kept:
-            continue
-        derived, positions = {op.result.name}, []
-        for at, each in enumerate(block):
-            if not derived.isdisjoint(uses[at]):
-                positions.append(at)
-                derived.update(
-                    r.name for r in getattr(each, "results", ()) if r.shape or not isinstance(r.type, TileType)
-                )
-        if positions:
-            yield op, (positions[0], positions[-1])
+    kept |= dependences.def_use.returned
+    made = [op for op in made if op.attrs.keys() == {"dtype"} and op.result.name not in kept]
+    sources, lives = {op.result.name: {op} for op in made}, dict[Op, tuple[int, int]]()
+    for at, each in enumerate(block):
+        used = {op for name in free_names([each]) for op in sources.get(name, ())}
+        for op in used:
+            lives[op] = lives.get(op, (at,))[0], at
+        for result in getattr(each, "results", ()):
+            if used and (result.shape or not isinstance(result.type, TileType)):
+                sources[result.name] = used | sources.get(result.name, set())
+    return {op: lives[op] for op in made if op in lives}

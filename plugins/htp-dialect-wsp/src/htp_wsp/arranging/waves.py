@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import htp
 from htp_passes.cloning import with_blocks
@@ -14,6 +15,7 @@ from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Block, Function, Loop, Op, Statement, walk, walk_ops
 from htp_wsp.arranging.repeating import has_parallel, is_repeatable
 from htp_wsp.calls import end_of, is_mark
+from htp_wsp.frontier import Frontier
 
 
 @dataclass(eq=False)
@@ -67,15 +69,28 @@ class _Waves:
         if is_shared or self._is_tight:
             return list(block)
         units = list(self._units(block))
-        for at, unit in enumerate(units):
-            waits = (other.wave + other.is_task for other in reversed(units[:at]) if self._follows(unit, other))
-            unit.wave = max(waits, default=0)
+        self._number(units)
         result: list[Statement] = []
-        for wave in sorted({each.wave for each in units}):
-            result += [s for each in units if each.wave == wave and not each.is_task for s in self._done(each)]
-            tasks = [self._done(each) for each in units if each.wave == wave and each.is_task]
-            result += self._together(tasks)
+        for _, group in groupby(sorted(units, key=lambda each: each.wave), lambda each: each.wave):
+            wave = list(group)
+            result += [s for each in wave if not each.is_task for s in self._done(each)]
+            result += self._together([self._done(each) for each in wave if each.is_task])
         return result
+
+    def _number(self, units: Sequence[_Unit]) -> None:
+        """A unit follows every check before it, those that give it values, and those that it depends on."""
+        frontier, ready, checked = Frontier(), dict[str, int](), 0
+        for at, unit in enumerate(units):
+            accesses = self._dependences.accesses(unit.statements)
+            unit.wave = max([checked, *(ready.get(name, 0) for name in free_names(unit.statements))])
+            for other in (units[each] for each in sorted(frontier.near(accesses), reverse=True)):
+                after = other.wave + other.is_task
+                if after > unit.wave and any(self._dependences.between(other.statements, unit.statements)):
+                    unit.wave = after
+            frontier.add(at, accesses)
+            ready |= {name: unit.wave + unit.is_task for each in unit.statements for name in defined_names(each)}
+            if not unit.is_task and any(isinstance(each, Op) and each.name in CHECKS for each in unit.statements):
+                checked = unit.wave
 
     def _done(self, unit: _Unit) -> Block:
         return tuple(self._inside(each, each in self._own, False) for each in unit.statements)
@@ -117,20 +132,10 @@ class _Waves:
         is_closed &= late.isdisjoint(self._dependences.def_use.returned)
         return [*first, *([_Unit(tuple(rest), is_closed)] if rest else [])]
 
-    def _follows(self, unit: _Unit, earlier: _Unit) -> bool:
-        is_guard = not earlier.is_task and any(
-            isinstance(each, Op) and each.name in CHECKS for each in earlier.statements
-        )
-        if is_guard or not {n for each in earlier.statements for n in defined_names(each)}.isdisjoint(
-            free_names(unit.statements)
-        ):
-            return True
-        return any(self._dependences.between(earlier.statements, unit.statements))
-
     def _together(self, tasks: list[Block]) -> list[Statement]:
         """Tasks with no parallel loop always share the threads. The others do only while they are short."""
         alone = [each for each in tasks if not has_parallel(each)]
-        groups = [alone, [each for each in tasks if each not in alone]] if len(alone) > 1 else [tasks]
+        groups = [alone, list(filter(has_parallel, tasks))] if len(alone) > 1 else [tasks]
         result: list[Statement] = []
         for group in filter(None, groups):
             loops = [each for task in group for each in walk(task) if isinstance(each, Loop)]

@@ -15,7 +15,7 @@ from htp_distributed.engines.base import Done
 from htp_distributed.jobs import Job
 from htp_distributed.memory import as_bytes
 from htp_distributed.stages.arguments import Arguments, Holders, require_ranks
-from htp_graph.binding import loaded, with_temporaries
+from htp_graph.binding import loaded, run_launch, with_temporaries
 from htp_graph.plans import Plan, place_of
 from htp_tile.calling import array_entry, signature_of
 from htp_tile.calling.arrays import Array
@@ -27,7 +27,6 @@ Launch = dict[str, Any]
 
 
 def on_ranks(package: htp.Package, plan: Plan, alone: Callable[..., Any], simulate: bool) -> Callable[..., Any]:
-    """The `plan-runner` extension."""
     signature = signature_of(package)
     arguments, parts = Arguments(package, signature), dict[tuple[Job, str], Callable[..., Any]]()
     farthest = max(plan.launches, key=lambda each: each["device"])
@@ -171,7 +170,7 @@ class _Part:
             take(at)
             transfers.wait([each for each in self._leaving if each.after < at and each.name in launch["writes"]])
             values.update({name: fresh(name) for name in launch["arguments"] if name not in values})
-            self._launch(at, values)
+            run_launch(self._kernels[at], launch, values)
             give(at)
             for name in (each for each in launch["arguments"] if self._last[each] == at and each not in given):
                 del values[name]
@@ -179,15 +178,3 @@ class _Part:
         transfers.wait(self._leaving)
         for name in (each for each in plan.results if values[each] is not given[each]):
             given[name][...] = values[name]
-
-    def _launch(self, at: int, values: dict[str, Any]) -> None:
-        launch = self._own[at]
-        source, copy = launch.get("row_major", (None, None))
-        if source and values[source].flags.c_contiguous:
-            values[copy] = values[source]
-            return
-        try:
-            self._kernels[at](*map(values.__getitem__, launch["arguments"]))
-        except htp.Error as error:
-            error.where = error.where or place_of(launch)
-            raise

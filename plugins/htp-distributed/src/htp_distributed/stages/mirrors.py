@@ -8,7 +8,8 @@ from __future__ import annotations
 import pickle
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,13 +19,23 @@ from htp.diagnostics import describe
 from htp_async.channels import states
 from htp_async.channels.ends import Station
 from htp_async.channels.failures import DEADLOCK
-from htp_async.channels.networks import ENDED, PHASE, STOP, place
+from htp_async.channels.networks import ENDED, PHASE, STOP, Channel, place
 from htp_distributed.engines.base import BrokenLink, Done
 from htp_distributed.jobs import Job
 
 _TAG = 20_000
 _JUDGE = 0  # the rank that looks for deadlocks
 _SHORTEST_NAP, _LONGEST_NAP, _LISTEN_SECONDS, _REPORT_SECONDS = 0.00002, 0.001, 0.05, 0.25
+
+
+@contextmanager
+def _pickling(channel: Channel) -> Iterator[None]:
+    try:
+        yield
+    except Exception as cause:
+        message = f"an item of `{channel.name}` can't go to another rank: {describe(cause)}"
+        hint = "put objects that `pickle` can write and read back, or keep both processes on one rank"
+        raise htp.Error("dist.bad-item", message, where=place(channel.where), hint=hint) from cause
 
 
 class _Peer:
@@ -164,12 +175,8 @@ class Mirror:
             each[(slots, *map(slice, longest[channel.extent_at(n) : channel.extent_at(n + 1)]))]
             for n, each in enumerate(ring.fields)
         ]
-        try:
+        with _pickling(channel):
             objects = [pickle.dumps(ring.objects.pop(each)) for each in slots if channel.form is None]
-        except Exception as cause:
-            message = f"an item of `{channel.name}` can't go to another rank: {describe(cause)}"
-            hint = "put objects that `pickle` takes, or keep both processes on one rank"
-            raise htp.Error("dist.bad-item", message, where=place(channel.where), hint=hint) from cause
         return at, slots, extents, fields, objects
 
     def _take(self, peer: _Peer) -> bool:
@@ -185,7 +192,8 @@ class Mirror:
                     ring.extents[slots] = extents
                 for own, field in zip(ring.fields, fields, strict=True):
                     own[(slots, *map(slice, field.shape[1:]))] = field
-                ring.objects.update(zip(slots, map(pickle.loads, objects), strict=False))
+                with _pickling(self._network.channels[at]):
+                    ring.objects.update(zip(slots, map(pickle.loads, objects), strict=False))
             self._station.publish(word, value)
         return bool(entries)
 

@@ -10,7 +10,7 @@ import htp
 from htp_async.channels.networks import Network, Use, place
 from htp_distributed.jobs import Job
 from htp_distributed.memory import as_bytes
-from htp_tile.calling.arrays import Array
+from htp_tile.calling.arrays import Array, bits_of
 
 _TAG = 20_001
 _HINT = "send the values through a channel, or keep both processes on one rank"
@@ -40,22 +40,22 @@ class Written:
         self._first, *self._others = sorted({homes[each] for each in use.writers})
         is_contested = len({homes[each] for each in (*use.readers, *use.writers)}) > 1
         self._spread(array, self._others)
-        self._before = _bits(array).copy() if is_contested and job.rank in (self._first, *self._others) else None
+        self._before = bits_of(array).copy() if is_contested and job.rank in (self._first, *self._others) else None
 
     def finish(self, array: Array) -> None:
         job, use, homes = self._job, self._use, self._homes
-        if self._before is not None and not np.array_equal(_bits(array), self._before):
+        if self._before is not None and not np.array_equal(bits_of(array), self._before):
             _require_unread(self._network, homes, use, next(each for each in use.writers if homes[each] == job.rank))
         if job.rank in self._others:
             job.wait(job.engine.send(as_bytes(np.ascontiguousarray(array)), self._first, _TAG))
         for rank in self._others if job.rank == self._first else ():
-            theirs, own = np.empty(array.shape, array.dtype), _bits(array)
+            theirs, own = np.empty(array.shape, array.dtype), bits_of(array)
             job.wait(job.engine.receive(as_bytes(theirs), rank, _TAG))
-            changed = _bits(theirs) != self._before
-            if (changed & (own != self._before) & (own != _bits(theirs))).any():
+            changed = bits_of(theirs) != self._before
+            if (changed & (own != self._before) & (own != bits_of(theirs))).any():
                 message = f"rank {rank} and an earlier rank write different values to one element of `{use.name}`"
                 raise htp.Error("dist.tensor-shared", message, hint=_HINT)
-            np.copyto(own, _bits(theirs), where=changed)
+            np.copyto(own, bits_of(theirs), where=changed)
         self._spread(array, [each for each in self._holders if each != self._first])
 
     def _spread(self, array: Array, ranks: Sequence[int]) -> None:
@@ -69,7 +69,3 @@ class Written:
             job.wait(job.engine.receive(as_bytes(dense), self._first, _TAG))
             if dense is not array:
                 array[...] = dense
-
-
-def _bits(array: Array) -> Array:
-    return array.view(f"u{array.itemsize}")

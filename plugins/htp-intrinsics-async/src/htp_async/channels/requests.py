@@ -16,16 +16,19 @@ from htp_tile.dtypes import DType
 
 
 class Requests:
-    """Host processes may outlive a call that fails, so their arrays keep this object, and it keeps the `arguments`."""
+    """Host processes may outlive a call that fails, so their arrays keep `kept`, which has the `arguments`.
+
+    They must not keep this object, which leads back to them: the collector does not see a cycle through an array.
+    """
 
     def __init__(self, bell: Bell | None = None, arguments: object = None, sink: Sink | None = None) -> None:
         self._sink, self._ranks = sink, ranks.current.get()
-        self._bell, self._hosts, self._kept = bell, hosts.current.get(), [arguments]
+        self._bell, self._hosts, self.kept = bell, hosts.current.get(), [arguments]
         self._stations: dict[int, Station] = {}
         self._reports: list[tuple[Network, Sequence[int], Any]] = []
 
     def lend(self, shape: Sequence[int], dtype: DType) -> int:
-        self._kept.append(memory := aligned_empty(tuple(shape), dtype.dtype))
+        self.kept.append(memory := aligned_empty(tuple(shape), dtype.dtype))
         memory[...] = 0
         return address_of(memory)
 

@@ -19,6 +19,7 @@ from htp_layout.display.svg import as_svg
 from htp_layout.display.terminal import as_text
 from htp_layout.expressions import evaluate
 from htp_layout.notations.cute import from_cute, looks_like_cute
+from htp_tile.hosting.files import write_whole
 
 
 @click.group("layout")
@@ -51,7 +52,7 @@ def show(
     grid = grid_of(layout, limit, element, vector or 1, _layout(threads, None) if threads else None)
     if svg:
         try:
-            svg.write_text(as_svg(grid), encoding="utf-8")
+            write_whole(svg, as_svg(grid))
         except OSError as error:
             message = f"cannot write {svg}: {error.strerror}"
             raise htp.Error("layout.unwritable", message, hint="choose a file in a folder you can write") from None

@@ -9,10 +9,10 @@ import htp
 from htp.capabilities import parse_all
 from htp_layout.distribution.inference import Inference
 from htp_layout.distribution.ownership import entered
-from htp_layout.distribution.views import is_tensor
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Function, Loop, Op, walk
+from htp_tile.normal.values import is_tensor
 
 
 def can_fold(function: Function, target: htp.Target) -> bool:

@@ -15,12 +15,12 @@ from htp_layout.distribution.placements import Partial
 from htp_layout.distribution.roots import as_dist, is_placing
 from htp_layout.distribution.spreads import Cut, Spread, collected
 from htp_layout.distribution.survey import Survey
-from htp_layout.distribution.views import is_tensor, is_view, items_of, source_axes
+from htp_layout.distribution.views import is_view, items_of, source_axes
 from htp_layout.passes import written_on
 from htp_tile.normal.analyses import defined_names
 from htp_tile.normal.statements import Block, Loop, Op
 from htp_tile.normal.types import VariableType
-from htp_tile.normal.values import Value, leaves, names_in
+from htp_tile.normal.values import Value, is_tensor, leaves, names_in
 from htp_tile.symbolic import Index
 
 

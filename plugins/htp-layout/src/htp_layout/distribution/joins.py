@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from htp_layout.distribution.views import is_tensor, source_axes
+from htp_layout.distribution.views import source_axes
 from htp_tile.dtypes import bool_
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import TileType
-from htp_tile.normal.values import Value, type_of
+from htp_tile.normal.values import Value, is_tensor, type_of
 from htp_tile.symbolic import Expr, Index
 
 Path = tuple[int, ...]  # of an operand, through the tuples among a statement's arguments

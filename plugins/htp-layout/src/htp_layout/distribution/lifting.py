@@ -17,14 +17,14 @@ from htp_layout.distribution.ownership import entered, span_of
 from htp_layout.distribution.repairing import relayout
 from htp_layout.distribution.roots import is_placing
 from htp_layout.distribution.spreads import Cut, Spread
-from htp_layout.distribution.views import is_tensor, is_view
+from htp_layout.distribution.views import is_view
 from htp_tile import symbolic
 from htp_tile.normal.analyses import defined_names, free_names
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Function, Loop, Op, Statement, walk, walk_ops
 from htp_tile.normal.types import INDEX, TileType
-from htp_tile.normal.values import Value, canonical, names_in
+from htp_tile.normal.values import Value, canonical, is_tensor, names_in
 from htp_tile.symbolic import Index, cdiv, symbol
 
 _CLOSED_SIZE = 128

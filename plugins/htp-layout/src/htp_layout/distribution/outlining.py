@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from htp_layout.distribution.exchanges import WAITING
 from htp_layout.distribution.overlapping import is_transfer
-from htp_layout.distribution.views import Views, is_tensor, is_view
+from htp_layout.distribution.views import Views, is_view
 from htp_tile.dtypes import bool_, f64, i64
 from htp_tile.normal.analyses import DefUse, Memory, defined_names, free_names
 from htp_tile.normal.builder import Builder, Names
@@ -19,7 +19,7 @@ from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Block, Function, If, Loop, Op, Statement, walk, walk_ops
 from htp_tile.normal.types import INDEX, TensorType, TileType, VariableType
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Callee, Value, canonical, leaves, names_in
+from htp_tile.normal.values import Callee, Value, canonical, is_tensor, leaves, names_in
 from htp_tile.signature import Parameter, Result, Signature
 from htp_tile.symbolic import maximum
 

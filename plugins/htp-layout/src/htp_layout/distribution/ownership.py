@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterator
 from htp_layout.distribution.placements import Dist
 from htp_layout.distribution.roots import Roots
 from htp_layout.distribution.spreads import Cut, rough_size
-from htp_layout.distribution.views import Part, Views, is_tensor, is_view
+from htp_layout.distribution.views import Part, Views, is_view
 from htp_layout.passes import written_on
 from htp_tile.normal.analyses import Memory, defined_names
 from htp_tile.normal.facts import Facts
 from htp_tile.normal.statements import Axis, Loop, Op, walk, walk_ops
-from htp_tile.normal.values import leaves
+from htp_tile.normal.values import is_tensor, leaves
 from htp_tile.symbolic import Index, symbol
 
 

@@ -13,9 +13,9 @@ from htp_layout.distribution.lifting import is_move
 from htp_layout.distribution.narrowing import summed_cut
 from htp_layout.distribution.ownership import entered
 from htp_layout.distribution.roots import is_placing
-from htp_layout.distribution.shards import Shards, identity
+from htp_layout.distribution.shards import Shards, extreme_of
 from htp_layout.distribution.spreads import Spread
-from htp_layout.distribution.views import is_tensor, is_view, source_axes
+from htp_layout.distribution.views import is_view, source_axes
 from htp_tile.dtypes import DType, i64
 from htp_tile.normal.analyses import defined_names
 from htp_tile.normal.builder import Builder
@@ -23,7 +23,7 @@ from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Block, Function, Loop, Op, walk, walk_ops
 from htp_tile.normal.types import INDEX, TensorType
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Operand, Value, canonical, is_literal
+from htp_tile.normal.values import Operand, Value, canonical, is_literal, is_tensor
 from htp_tile.symbolic import Index
 
 
@@ -152,7 +152,7 @@ class _Partitioner(Rewriter):
         elif op.name in ("layout.shard_start", "layout.shard_size"):
             self.replace(op.result, self._shards.piece(op.args[0], op.attrs["over"])[op.name == "layout.shard_size"])
         elif op.name == "op.reduce" and op.attrs["kind"] in ("max", "min") and self._spreads[op.result.name].pending:
-            self._extreme(op, args[0])
+            self.become(op, "get", extreme_of(self.builder, args[0], **op.attrs))
         elif op.name in ("op.print", "op.breakpoint"):
             quiet = [axis for axis in self._inference.mesh.names if axis not in self._taken]
             self.builder.choose(
@@ -219,15 +219,6 @@ class _Partitioner(Rewriter):
             start, size = self._shards.within(self._spreads[op.result.name].cuts[at], op.result.shape[at])
             items.append((item[0] + start - first, size, 1))
         return tuple(items)
-
-    def _extreme(self, op: Op, x: Value) -> None:
-        """A rank that holds nothing of the axis gives the reduction's identity."""
-        builder, axis, dtype = self.builder, op.attrs["axis"], x.dtype
-        shape = (*x.shape[:axis], *x.shape[axis + 1 :])
-        found = builder.variable(builder.full(identity(op.attrs["kind"], dtype), dtype, shape), "extreme")
-        with builder.when(builder.op("gt", x.shape[axis], 0)):
-            builder.set(found, builder.op("reduce", x, **op.attrs))
-        self.become(op, "get", found)
 
     def _move(self, op: Op, value: Any) -> None:
         source, builder = op.args[0], self.builder

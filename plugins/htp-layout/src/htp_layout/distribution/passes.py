@@ -18,12 +18,11 @@ from htp_layout.distribution.placements import Mesh
 from htp_layout.distribution.program import PROGRAM
 from htp_layout.distribution.repairing import settle
 from htp_layout.distribution.roots import mesh_of
-from htp_layout.distribution.views import is_tensor
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Block, Function, Op, walk_ops
 from htp_tile.normal.unit import TileUnit
-from htp_tile.normal.values import Value, type_of
+from htp_tile.normal.values import Value, is_tensor, type_of
 
 _MOST_LIFTS = 256  # a loop whose collectives stay in it runs its iterations one after another, which is right too
 

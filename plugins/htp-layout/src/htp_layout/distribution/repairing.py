@@ -10,12 +10,12 @@ from typing import Any
 from htp_layout.distribution.inference import Inference
 from htp_layout.distribution.placements import Mesh
 from htp_layout.distribution.spreads import Spread
-from htp_layout.distribution.views import is_same_view, is_tensor
+from htp_layout.distribution.views import is_same_view
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Axis, Block, Function, If, Loop, Op, Statement
 from htp_tile.normal.types import INDEX
-from htp_tile.normal.values import Operand, Value
+from htp_tile.normal.values import Operand, Value, is_tensor
 
 _MOST_ROUNDS = 100
 

@@ -10,11 +10,11 @@ from typing import Any
 from htp_layout.distribution.ownership import span_of
 from htp_layout.distribution.placements import Mesh
 from htp_layout.distribution.spreads import Cut, Spread
-from htp_tile.dtypes import DType
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Axis
 from htp_tile.normal.types import INDEX, Shape
-from htp_tile.normal.values import Operand
+from htp_tile.normal.values import Operand, Value
+from htp_tile.portable.combining import identity
 from htp_tile.symbolic import Index, cdiv, maximum, minimum
 
 
@@ -80,13 +80,14 @@ class Shards:
         return self._builder.op("eq", sum(self.rank[axis] for axis in axes), 0) if axes else True
 
 
-def identity(kind: str, dtype: DType) -> Any:
-    """What a rank that holds nothing brings to a `max` or a `min`."""
-    low, high = (False, True) if dtype.kind == "bool" else dtype.limits
-    if dtype.is_float and dtype.dtype.type(float("inf")) == float("inf"):
-        low, high = -float("inf"), float("inf")
-    return low if kind == "max" else high
-
-
 def _name(length: Index, over: tuple[str, ...], end: str) -> str:
     return "_".join([getattr(length, "name", None) or "dim", *over, end])
+
+
+def extreme_of(builder: Builder, x: Value, *, kind: str, axis: int) -> Value:
+    """A variable with a shard's `max` or `min`, or with the identity on a rank that holds nothing of the axis."""
+    nothing = builder.full(identity(kind, x.dtype), x.dtype, (*x.shape[:axis], *x.shape[axis + 1 :]))
+    found = builder.variable(nothing, "extreme")
+    with builder.when(builder.op("gt", x.shape[axis], 0)):
+        builder.set(found, builder.op("reduce", x, kind=kind, axis=axis))
+    return found

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from htp_tile.normal.statements import Function, Op, walk_ops
-from htp_tile.normal.types import TensorType
-from htp_tile.normal.values import Value
+from htp_tile.normal.values import Value, is_tensor
 from htp_tile.symbolic import Index
 
 
@@ -22,10 +21,6 @@ class Part:
     axes: tuple[tuple[int, Index] | None, ...]
     anchors: frozenset[tuple[int, Index, Index]] = frozenset()
     steps: tuple[Op, ...] = ()
-
-
-def is_tensor(value: object) -> bool:
-    return isinstance(value, Value) and isinstance(value.type, TensorType)
 
 
 def is_view(op: Op) -> bool:

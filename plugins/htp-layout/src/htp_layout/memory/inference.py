@@ -9,12 +9,12 @@ import htp
 from htp_layout.distribution.placements import Dist, Partial
 from htp_layout.facets import read
 from htp_layout.memory.packings import Packing
-from htp_layout.memory.windows import VIEWS, Memory, Window, is_tensor, memory_named, memory_on
+from htp_layout.memory.windows import VIEWS, Memory, Window, memory_named, memory_on
 from htp_tile.normal import analyses
 from htp_tile.normal.builder import Names
 from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Block, Function, Op, walk_ops
-from htp_tile.normal.values import Value
+from htp_tile.normal.values import Value, is_tensor
 
 
 @dataclass(frozen=True)

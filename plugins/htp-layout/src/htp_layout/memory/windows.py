@@ -11,16 +11,12 @@ from htp_layout.memory.arrays import CLASSES, meaning
 from htp_layout.memory.packings import Flat, Packing
 from htp_layout.memory.strided import Order, Strided, Strides
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import Shape, TensorType
-from htp_tile.normal.values import Value
+from htp_tile.normal.types import Shape
+from htp_tile.normal.values import Value, is_tensor
 from htp_tile.symbolic import Index
 
 Memory = Strided | Packing
 VIEWS = ("op.slice", "op.transpose")
-
-
-def is_tensor(value: object) -> bool:
-    return isinstance(value, Value) and isinstance(value.type, TensorType)
 
 
 def memory_named(text: str) -> Memory | None:

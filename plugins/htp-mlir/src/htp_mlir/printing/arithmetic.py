@@ -8,10 +8,11 @@ from typing import Any
 from htp_mlir.printing import PRINTING
 from htp_mlir.printing.text import Ssa, Text, lanes_of, spell_type
 from htp_tile.contracts import Handlers
-from htp_tile.dtypes import DType, bool_, f32, f64
+from htp_tile.dtypes import DType, bool_, f64
 from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Operand, is_literal
 from htp_tile.portable.elementwise import operand_dtypes
+from htp_tile.portable.predicates import has_no_narrow_float, on_bits, on_floats
 
 HANDLERS = Handlers(PRINTING)
 
@@ -26,22 +27,6 @@ _ON_FLOATS = {
     **{f"op.{name}": f"math.{name}" for name in ("fma", "sqrt", "floor", "ceil", "trunc", "copysign")},
 }
 _ON_INTEGERS = {f"op.{name}": f"arith.{name.strip('_')}i" for name in ("add", "sub", "mul", "and_", "or_", "xor")}
-
-
-def _dtype(op: Op) -> DType:
-    return operand_dtypes(op.name, op.args)[-1]
-
-
-def _is_native(op: Op) -> bool:
-    return not _dtype(op).is_narrow and not op.result.dtype.is_narrow
-
-
-def _is_float(op: Op) -> bool:
-    return _dtype(op) in (f32, f64)
-
-
-def _is_integral(op: Op) -> bool:
-    return not _dtype(op).is_float
 
 
 class _Operation:
@@ -72,32 +57,32 @@ def _elementwise(*names: str, accepts: Callable[[Op], bool]) -> Callable[..., An
     return register
 
 
-@_elementwise(*_ON_FLOATS, accepts=_is_float)
+@_elementwise(*_ON_FLOATS, accepts=on_floats)
 def _float_instruction(text: Text, it: _Operation, *operands: Ssa) -> Ssa:
     return text.op(_ON_FLOATS[it.op.name], *operands)
 
 
-@_elementwise(*_ON_INTEGERS, accepts=_is_integral)
+@_elementwise(*_ON_INTEGERS, accepts=on_bits)
 def _integer_instruction(text: Text, it: _Operation, *operands: Ssa) -> Ssa:
     return text.op(_ON_INTEGERS[it.op.name], *operands)
 
 
-@_elementwise("op.neg", accepts=_is_integral)
+@_elementwise("op.neg", accepts=on_bits)
 def _negative(text: Text, it: _Operation, x: Ssa) -> Ssa:
     return text.op("arith.subi", it.constant(0), x)
 
 
-@_elementwise("op.abs", accepts=_is_integral)
+@_elementwise("op.abs", accepts=on_bits)
 def _magnitude(text: Text, it: _Operation, x: Ssa) -> Ssa:
     return text.op("arith.maxsi", x, _negative(text, it, x)) if it.sign == "s" else x
 
 
-@_elementwise("op.invert", accepts=_is_integral)
+@_elementwise("op.invert", accepts=on_bits)
 def _invert(text: Text, it: _Operation, x: Ssa) -> Ssa:
     return text.op("arith.xori", x, it.constant(-1))
 
 
-@_elementwise("op.minimum", "op.maximum", accepts=_is_native)
+@_elementwise("op.minimum", "op.maximum", accepts=has_no_narrow_float)
 def _extreme(text: Text, it: _Operation, a: Ssa, b: Ssa) -> Ssa:
     which = it.op.intrinsic.name[:3]
     if not it.dtype.is_float:
@@ -108,7 +93,7 @@ def _extreme(text: Text, it: _Operation, a: Ssa, b: Ssa) -> Ssa:
     return unless_a_is_nan if any(numbers) else text.select(text.compare("uno", a, a), a, unless_a_is_nan)
 
 
-@_elementwise("op.lt", "op.le", "op.gt", "op.ge", "op.eq", "op.ne", accepts=_is_native)
+@_elementwise("op.lt", "op.le", "op.gt", "op.ge", "op.eq", "op.ne", accepts=has_no_narrow_float)
 def _comparison(text: Text, it: _Operation, a: Ssa, b: Ssa) -> Ssa:
     name = it.op.intrinsic.name
     if it.dtype.is_float:
@@ -121,7 +106,7 @@ def _select(text: Text, it: _Operation, condition: Ssa, a: Ssa, b: Ssa) -> Ssa:
     return text.select(condition, a, b)
 
 
-@_elementwise("op.shl", "op.shr", accepts=_is_integral)
+@_elementwise("op.shl", "op.shr", accepts=on_bits)
 def _shift(text: Text, it: _Operation, x: Ssa, by: Ssa) -> Ssa:
     name = "arith.shli" if it.op.name == "op.shl" else f"arith.shr{it.sign}i"
     if isinstance(it.op.args[1], int) and 0 <= it.op.args[1] < it.dtype.bits:
@@ -131,7 +116,7 @@ def _shift(text: Text, it: _Operation, x: Ssa, by: Ssa) -> Ssa:
     return text.select(text.compare("ult", by, it.constant(it.dtype.bits)), text.op(name, x, by), it.constant(0))
 
 
-@_elementwise("op.floordiv", "op.mod", accepts=_is_integral)
+@_elementwise("op.floordiv", "op.mod", accepts=on_bits)
 def _division(text: Text, it: _Operation, a: Ssa, b: Ssa) -> Ssa:
     """The two divisors that can trap, 0 and -1, never reach the instruction."""
     zero, one = it.constant(0), it.constant(1)
@@ -153,7 +138,7 @@ def _bitcast(text: Text, it: _Operation, x: Ssa) -> Ssa:
     return text.convert("arith.bitcast", x, it.type(it.op.result.dtype))
 
 
-@_elementwise("op.cast", accepts=_is_native)
+@_elementwise("op.cast", accepts=has_no_narrow_float)
 def _cast(text: Text, it: _Operation, x: Ssa) -> Ssa:
     source, dtype = it.dtype, it.op.result.dtype
     grows, type_ = source is bool_ or dtype.bits > source.bits, it.type(dtype)

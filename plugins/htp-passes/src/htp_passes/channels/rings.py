@@ -51,6 +51,7 @@ class _Network:
     slots: list[Slots]
     shared: tuple[Value, ...]  # tensors that one process writes and another may use
     places: dict[htp.Location | None, int]
+    ends: list[list[tuple[int, bool]]]  # for each process, its channels and whether it writes them
 
 
 class _Rings(Rewriter):
@@ -109,13 +110,17 @@ class _Rings(Rewriter):
         for word, value in ((RECORDS, network.records), (RECORD_WORDS, network.record_words)):
             builder.do("store", builder.op("slice", state, (word,)), value)
         slots, fixed = [], fixed_extents(sections)
+        ends: list[list[tuple[int, bool]]] = [[] for _ in network.processes]
         for at, (channel, bounds) in enumerate(zip(network.channels, sections.bounds, strict=True)):
             is_hosted = network.is_placed or not {channel.writer, channel.reader}.isdisjoint(network.hosted)
             builder.where, known = place(channel.where), {} if is_hosted else fixed[at]
             slots.append(Slots(builder, channel, channel.slots, self.mapped(bounds), known, is_hosted))
+            ends[channel.writer].append((at, True))
+            ends[channel.reader].append((at, False))
         builder.where = sections.loop.where
         waits = dict.fromkeys([None, *(op.where for body in sections.bodies for op in channel_ops(body))])
-        return _Network(sections, state, slots, self._shared(sections), {each: at for at, each in enumerate(waits)})
+        places = {each: at for at, each in enumerate(waits)}
+        return _Network(sections, state, slots, self._shared(sections), places, ends)
 
     def _shared(self, sections: Sections) -> tuple[Value, ...]:
         roots = sections.shared(self._memory)
@@ -132,12 +137,9 @@ class _Rings(Rewriter):
 
         def body() -> None:
             self._ends = {}
-            for at, channel in enumerate(network.channels if self._process not in network.hosted else ()):
-                for writes in [
-                    each for each in (True, False) if (channel.reader, channel.writer)[each] == self._process
-                ]:
-                    is_closed = builder.variable(False, "is_closed") if (at, writes) in closes else None
-                    self._ends[at, writes] = _End(builder.variable(0, "count"), builder.variable(0, "seen"), is_closed)
+            for end in self._network.ends[self._process] if self._process not in network.hosted else ():
+                is_closed = builder.variable(False, "is_closed") if end in closes else None
+                self._ends[end] = _End(builder.variable(0, "count"), builder.variable(0, "seen"), is_closed)
             self.block(branch.then)
 
         if not self._has_threads:

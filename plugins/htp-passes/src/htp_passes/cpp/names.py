@@ -35,6 +35,7 @@ class Identifiers:
         self._taken = {*_RESERVED, *reserved}
         self._prefixes = prefixes
         self._chosen: dict[str, str] = {}
+        self._counts: dict[str, int] = {}  # for each stem, the first suffix that may be free
 
     def __getitem__(self, name: str) -> str:
         if name not in self._chosen:
@@ -45,10 +46,11 @@ class Identifiers:
         stem = re.sub("_+", "_", "".join(c if c.isascii() else f"u{ord(c):x}" for c in hint))
         if not stem[0].isalpha() or stem.startswith(self._prefixes):
             stem = "v_" + stem.lstrip("_")
-        name, count = stem + "_" if _LIKE_A_MACRO.fullmatch(stem) else stem, 0
+        name, count = stem + "_" if _LIKE_A_MACRO.fullmatch(stem) else stem, self._counts.get(stem, 0)
         while name in self._taken:
             name, count = f"{stem.rstrip('_')}_{count or ''}", count + 1
         self._taken.add(name)
+        self._counts[stem] = count
         return name
 
 

@@ -54,6 +54,7 @@ class Dependences:
         self.regions = Regions(self.def_use, self.memory, self.integers)
         self._accesses = cache(self._find_accesses)
         self._other_iteration = cache(self._prime)
+        self._defined_in = cache(lambda loop: {name for each in walk(loop.body) for name in defined_names(each)})
 
     def accesses(self, statements: Iterable[Statement]) -> list[Access]:
         """Each over all the iterations of the loops inside the statements."""
@@ -89,7 +90,7 @@ class Dependences:
         if next((sign for sign in order.values() if sign != "="), "") == ">":  # proofs go better this way round
             flipped = {index: {"<": ">", ">": "<"}.get(sign, sign) for index, sign in order.items()}
             return (Dependence(each.later, each.earlier) for each in self.across(loop, flipped, later, earlier))
-        inside = {name for each in walk(loop.body) for name in defined_names(each)}
+        inside = self._defined_in(loop)
         first, second = (
             [each for each in self.accesses(loop.body if some is None else some) if each.root not in inside]
             for some in (earlier, later)
@@ -127,9 +128,12 @@ class Dependences:
     def _among(
         self, earlier: Sequence[Access], later: Sequence[Access], facts: Facts, primed: Mapping[str, Index]
     ) -> Iterator[Dependence]:
+        by_root: dict[str, list[Access]] = {}
+        for b in later:
+            by_root.setdefault(b.root, []).append(b)
         for a in sorted(earlier, key=lambda each: not each.writes):
-            for b in later:
-                if a.root == b.root and (a.writes or b.writes):
+            for b in by_root.get(a.root, ()):
+                if a.writes or b.writes:
                     others = (tuple(symbolic.substitute(n, primed) for n in each) for each in b.ranges or ())
                     if not any(_are_apart(x, y, facts) for x, y in zip(a.ranges or (), others, strict=False)):  # type: ignore[arg-type]
                         yield Dependence(a, b)

@@ -8,7 +8,7 @@ from itertools import chain
 
 import htp
 from htp_passes.base import offers
-from htp_passes.bounds import Bounds
+from htp_passes.bounds import Bounds, facts_of
 from htp_passes.cloning import Cloner, stem, transformed
 from htp_passes.dependences import Dependence, Dependences
 from htp_passes.dependences.accesses import CHECKS
@@ -16,7 +16,6 @@ from htp_passes.simplify import remove_dead_code
 from htp_passes.turns import count_of, in_parallel, in_sequence, some_turns
 from htp_tile.normal.analyses import DefUse, defined_names, free_names
 from htp_tile.normal.builder import Builder, Names
-from htp_tile.normal.rewriter import Rewriter
 from htp_tile.normal.statements import Block, Function, Loop, Op, walk
 from htp_tile.normal.types import Shape, TensorType
 from htp_tile.normal.values import Value, canonical
@@ -110,8 +109,9 @@ class _Ring:
         self._on_chip = next((each.capacity or 0 for each in target.hardware.spaces if each.role == "local"), 0) // 2
         dependences = Dependences(function)
         found = lookahead(dependences, loop)
-        (replay := Rewriter(function, names)).run()
-        self._bounds = Bounds(replay.builder.facts, {*free_names([loop]), *(each.name for each in function.parameters)})
+        self._bounds = Bounds(
+            facts_of(function, names), {*free_names([loop]), *(each.name for each in function.parameters)}
+        )
         self._preparation = found.preparation
         is_staged = offers(target, "products.fetch-ahead")  # then the product has a ring of its own, and the hint stays
         self._loads = [

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from htp_passes.maths.lanes import Format, any_lane, bitcast, bits, fma, op, select
-from htp_passes.maths.rewrites import REWRITES, on_floats, on_integers
+from htp_passes.maths.rewrites import REWRITES
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on_floats, on_integers
 
 
 @REWRITES.add("op.rsqrt", accepts=on_floats)

@@ -6,10 +6,11 @@ import math
 
 from htp_passes.maths.coefficients import EXP2, EXP_STEP, EXPM1, HALF_ROOT_EXP, LN2_PIECES
 from htp_passes.maths.lanes import Format, at_most, bitcast, bits, clamp, fma, horner, op, power_of_two, select
-from htp_passes.maths.rewrites import REWRITES, grade, on, on_floats
+from htp_passes.maths.rewrites import REWRITES, grade
 from htp_tile.dtypes import f32, f64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on, on_floats
 
 LN2 = math.log(2)
 

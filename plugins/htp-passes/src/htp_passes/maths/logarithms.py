@@ -7,10 +7,11 @@ import math
 from htp_passes.maths.coefficients import LOG, LOG2
 from htp_passes.maths.exponentials import LN2
 from htp_passes.maths.lanes import Format, any_lane, bitcast, bits, cast, fma, horner, op, select
-from htp_passes.maths.rewrites import REWRITES, grade, on_floats
+from htp_passes.maths.rewrites import REWRITES, grade
 from htp_tile.dtypes import f32, i32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on_floats
 
 
 def _split_normal(x: Value) -> tuple[Value, Value]:

@@ -7,12 +7,13 @@ from functools import partial
 from typing import Any
 
 from htp_passes.maths.lanes import Format, at_most, bitcast, bits, cast, fma, op, select
-from htp_passes.maths.rewrites import REWRITES, on, operand_dtype
+from htp_passes.maths.rewrites import REWRITES
 from htp_tile.dtypes import BUILT_IN, DType, bf16, f8e4m3, f8e5m2, f16, f32, f64, i32, integer, u16, u32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.statements import Op
 from htp_tile.normal.values import Value
 from htp_tile.portable import OP
+from htp_tile.portable.predicates import on, operand_dtype
 
 _NARROW = (f16, bf16, f8e4m3, f8e5m2)
 _F32 = Format(f32)

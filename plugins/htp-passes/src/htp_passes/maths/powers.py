@@ -20,10 +20,11 @@ from htp_passes.maths.lanes import (
     two_product,
 )
 from htp_passes.maths.logarithms import log2_of_grade, split
-from htp_passes.maths.rewrites import REWRITES, on_floats, on_integers
+from htp_passes.maths.rewrites import REWRITES
 from htp_tile.dtypes import f32, f64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on_floats, on_integers
 
 
 def _long_log(e: Value, m: Value) -> tuple[Value, Value]:

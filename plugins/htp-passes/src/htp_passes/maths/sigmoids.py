@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from htp_passes.maths import coefficients
 from htp_passes.maths.exponentials import LN2, reduce_by_ln2
 from htp_passes.maths.lanes import Format, at_most, clamp, fma, horner, op, power_of_two, select
-from htp_passes.maths.rewrites import REWRITES, grade, on_floats
+from htp_passes.maths.rewrites import REWRITES, grade
 from htp_tile.dtypes import f32
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on_floats
 
 
 def _saturating_rational(x: Value, top: Sequence[float], bottom: Sequence[float], limit: float) -> Value:

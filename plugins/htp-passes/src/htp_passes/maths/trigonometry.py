@@ -21,10 +21,11 @@ from htp_passes.maths.lanes import (
     two_product,
     two_sum,
 )
-from htp_passes.maths.rewrites import REWRITES, on_floats
+from htp_passes.maths.rewrites import REWRITES
 from htp_tile.dtypes import f32, f64
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value
+from htp_tile.portable.predicates import on_floats
 
 # Up to here three pieces of pi / 2 are enough, even for the arguments nearest to its multiples.
 _MODERATE = {f32: 2.0**17, f64: 2.0**40}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from htp_passes.bounds import next_multiple
-from htp_passes.simt.reductions import COMBINE, identity
+from htp_passes.simt.reductions import identity_of
 from htp_passes.simt.steps import ThreadStep
 from htp_passes.vector.lanes import Lanes, Point, Step
 from htp_passes.vector.tiles import Tile, Uniform
@@ -19,6 +19,7 @@ from htp_passes.vector.views import View
 from htp_tile.dtypes import DType
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand, Value, canonical
+from htp_tile.portable.combining import COMBINERS
 from htp_tile.symbolic import Index
 
 if TYPE_CHECKING:
@@ -135,14 +136,14 @@ class Fragments:
     def reduce(self, tile: Tile, kind: str) -> Held:
         """Each row."""
         builder, columns = self._builder, self.columns(tile.shape)
-        result, neutral = self.new(tile.dtype, tile.shape[:1], kind), identity(builder, kind, tile.dtype)
+        result, neutral = self.new(tile.dtype, tile.shape[:1], kind), identity_of(builder, kind, tile.dtype)
         self._team.access(tile.roots)
         with self._kernel.unrolled(self.distribution.row_slots, "row") as slot:
             builder.do("vec.write", result.registers, slot, neutral)
 
         def combine(slot: Index, other: Callable[[Value], Operand]) -> None:
             own = builder.op("vec.read", result.registers, slot)
-            builder.do("vec.write", result.registers, slot, builder.op(COMBINE[kind], own, other(own)))
+            builder.do("vec.write", result.registers, slot, builder.op(COMBINERS[kind], own, other(own)))
 
         def gather(is_masked: bool) -> None:
             def visit(step: ThreadStep, point: Any, has_column: Callable[[], Operand]) -> None:

@@ -22,6 +22,7 @@ from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.statements import Loop, Op
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Callee, Operand, Value, canonical, leaves, type_of
+from htp_tile.portable.combining import COMBINERS
 from htp_tile.strides import Known, new_strides
 from htp_tile.symbolic import Expr, maximum
 
@@ -123,7 +124,7 @@ def _variable(lowering: ThreadLowering, op: Op, shape: Any, *, dtype: DType, ten
     )
 
 
-@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in reductions.COMBINE)
+@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in COMBINERS)
 def _reduce(lowering: ThreadLowering, op: Op, x: Value, *, kind: str, axis: int) -> Tile:
     team, tile = lowering.nests, lowering.tiles[x.name]
     return (
@@ -134,7 +135,7 @@ def _reduce(lowering: ThreadLowering, op: Op, x: Value, *, kind: str, axis: int)
 @HANDLERS.add("op.accumulate")
 def _accumulate(lowering: ThreadLowering, op: Op, x: Value, *, kind: str, axis: int) -> Tile:
     def combine(step: ThreadStep, earlier: Any, later: Any) -> list[Any]:
-        return [step.apply(reductions.COMBINE[kind], [*earlier, *later])]
+        return [step.apply(f"op.{COMBINERS[kind]}", [*earlier, *later])]
 
     tile = lowering.tiles[x.name]
     scans.scan(lowering.nests, [result := lowering.nests.scratch(tile.dtype, tile.shape)], [tile], axis, combine)

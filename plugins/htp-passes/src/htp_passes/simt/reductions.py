@@ -8,23 +8,22 @@ from htp_passes.simt.steps import ThreadStep
 from htp_passes.simt.teams import Team
 from htp_passes.vector.tiles import Stored, Tile
 from htp_passes.vector.views import inner_axis
-from htp_tile.dtypes import DType, bool_
+from htp_tile.dtypes import DType
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.values import Value, canonical
+from htp_tile.portable.combining import COMBINERS, identity
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, product
 
-COMBINE = {"sum": "op.add", "prod": "op.mul", "max": "op.maximum", "min": "op.minimum"}
 _AT_ONCE, _CHEAP = 4, 8
 _TURNS_IN_A_BLOCK = 64  # a longer sum goes in blocks, to stay accurate
 
 
-def identity(builder: Builder, kind: str, dtype: DType) -> Value:
-    low, high = (-math.inf, math.inf) if dtype.is_float else (False, True) if dtype is bool_ else dtype.limits
-    return builder.full({"sum": 0, "prod": 1, "max": low, "min": high}[kind], dtype)
+def identity_of(builder: Builder, kind: str, dtype: DType) -> Value:
+    return builder.full(identity(kind, dtype), dtype)
 
 
 def reduce_tile(team: Team, tile: Tile, kind: str, axis: int) -> Tile:
-    kernel, builder, dtype, combine = team.kernel, team.builder, tile.dtype, COMBINE[kind]
+    kernel, builder, dtype, combine = team.kernel, team.builder, tile.dtype, COMBINERS[kind]
     result = team.scratch(dtype, (*tile.shape[:axis], *tile.shape[axis + 1 :]))
     if 0 in result.shape:
         return Stored(result)
@@ -45,7 +44,7 @@ def reduce_tile(team: Team, tile: Tile, kind: str, axis: int) -> Tile:
 
     with kernel.range(0, lines, together, "first") as first:
         total, is_real = (
-            builder.variable(identity(builder, kind, dtype), "total"),
+            builder.variable(identity_of(builder, kind, dtype), "total"),
             builder.op("lt", first + slot, lines),
         )
         with builder.when(is_real):
@@ -83,11 +82,13 @@ def _own_share(
     def add_up(into: Value, first: Index, stop: Index) -> None:
         def add_run(start: Index) -> None:
             """A run is summed by itself first, which is more accurate and shortens the chain of additions."""
-            own = builder.variable(identity(builder, kind, tile.dtype), "run_total") if is_sum and count > 1 else into
+            own = (
+                builder.variable(identity_of(builder, kind, tile.dtype), "run_total") if is_sum and count > 1 else into
+            )
 
             def visit(at: ThreadStep, position: Index) -> None:
                 element = at.vector(tile.at(at, (*point[:axis], position, *point[axis:])), tile.dtype)
-                builder.set(own, builder.op(COMBINE[kind], builder.get(own), element))
+                builder.set(own, builder.op(COMBINERS[kind], builder.get(own), element))
 
             team.along_runs(start, length, count, visit)
             if own is not into:
@@ -108,7 +109,7 @@ def _own_share(
         add_up(total, start, length)
         return
     with kernel.range(start, length, step * _TURNS_IN_A_BLOCK, "layer") as layer:
-        part = builder.variable(identity(builder, kind, tile.dtype), "part")
+        part = builder.variable(identity_of(builder, kind, tile.dtype), "part")
         add_up(part, layer, minimum(length, layer + step * _TURNS_IN_A_BLOCK))
         builder.set(total, builder.get(total) + builder.get(part))
 

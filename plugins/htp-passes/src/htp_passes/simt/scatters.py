@@ -16,9 +16,8 @@ from htp_tile.normal.analyses import defined_names
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Value, names_in
+from htp_tile.portable.combining import UPDATES
 from htp_tile.symbolic import Index
-
-_ARITHMETIC = {"add": "add", "max": "maximum", "min": "minimum", "and": "and_", "or": "or_", "xor": "xor"}
 
 
 def distinct_axes(team: Team, shape: Shape, index: Sequence[Tile]) -> list[int]:
@@ -69,7 +68,7 @@ def update(builder: Builder, pointer: Value, offset: Index, values: Sequence[Val
         return from_bits(builder.op("simt.atomic", cell, offset, *map(to_bits, values), kind=kind, order=order))
     seen = builder.variable(builder.full(0, bits), "seen")
     with builder.loop() as attempts:
-        old, name = builder.get(seen), "or_" if dtype is bool_ and kind == "add" else _ARITHMETIC.get(kind)
+        old, name = builder.get(seen), "or_" if dtype is bool_ and kind == "add" else UPDATES.get(kind)
         new = to_bits(builder.op(name, from_bits(old), values[0]) if name else values[0])
         found = builder.op("simt.atomic", cell, offset, new, old, kind="cas", order=order)
         builder.set(seen, found)

@@ -14,10 +14,11 @@ from htp_passes.simt.kernel import ACCESS, Kernel
 from htp_passes.simt.steps import ThreadStep
 from htp_passes.vector.nests import Nests
 from htp_passes.vector.tiles import Deferred, Rounded, Stored, Tile
-from htp_passes.vector.views import View, inner_axis, row_major
+from htp_passes.vector.views import View, inner_axis
 from htp_tile.dtypes import DType, f32, i32, i64
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Value
+from htp_tile.strides import row_major
 from htp_tile.symbolic import Index, cdiv, maximum, minimum, product, round_up
 
 if TYPE_CHECKING:

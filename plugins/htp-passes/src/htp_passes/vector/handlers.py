@@ -14,15 +14,16 @@ from htp_passes.vector.panels import Panelled, WordPanelled, multiply_panels
 from htp_passes.vector.tiles import Counting, Deferred, Gathered, Stored, Tile, Uniform
 from htp_passes.vector.unpacking import unpack_bits
 from htp_passes.vector.variables import declare
-from htp_passes.vector.views import View, inner_axis, row_major
+from htp_passes.vector.views import View, inner_axis
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType, bool_, i64
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import Shape, TensorType
 from htp_tile.normal.values import Callee, Operand, Value, canonical, type_of
+from htp_tile.portable.combining import COMBINERS
 from htp_tile.portable.shaping import NOT_A_VIEW
 from htp_tile.portable.storage import WRONG_STRIDE
-from htp_tile.strides import Known, new_strides
+from htp_tile.strides import Known, new_strides, row_major
 from htp_tile.symbolic import Index, maximum, product
 
 HANDLERS = Handlers(LOWERING)
@@ -229,7 +230,7 @@ def _atomic(
     return Stored(olds)
 
 
-@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in reductions.COMBINE)
+@HANDLERS.add("op.reduce", accepts=lambda op: op.attrs["kind"] in COMBINERS)
 def _reduce(lowering: Lowering, op: Op, x: Value, *, kind: str, axis: int) -> Tile:
     tile = lowering.tiles[x.name]
     copy = lowering.buffer_for(x.name) if x.name in lowering.awaiting_reduction else None

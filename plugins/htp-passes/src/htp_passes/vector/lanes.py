@@ -72,6 +72,7 @@ class Step:
     stream_above: int = 0  # write tensors of more bytes than this past the caches
     values: dict[Any, Lanes] = field(default_factory=dict)
     is_assuming: bool = False
+    is_guessing: bool = False  # what it reads only steers a prefetch, and may lie past a view's end
 
     def likely(self, evaluate: Callable[[], Lanes]) -> Lanes:
         """A mask that is false only near the edges. As far as it can, a fast step assumes that it is true."""
@@ -202,6 +203,9 @@ class Step:
                 "vec.gather", builder.op("vec.advance", view.pointer, offset), irregular, self.active(mask)
             )
         elif all(map(is_uniform, (*point, mask))):
+            if self.is_guessing and view.last is not None:
+                low, high = symbolic.minimum(view.last, 0), symbolic.maximum(view.last, 0)
+                offset = symbolic.maximum(symbolic.minimum(offset, high), low)
             with self.placed():
                 value = builder.op("vec.read", view.pointer, offset, *(() if mask is True else (1, mask)))
         else:
@@ -213,12 +217,15 @@ class Step:
                 self.prefetch(view, point, ahead)
         return self.convert(canonical(value), in_registers(view.dtype))
 
-    def prefetch(self, view: View, point: Sequence[Lanes], ahead: Index = 0) -> None:
-        """Ask early for the memory `ahead` of these elements, if they are a run."""
+    def prefetch(self, view: View, point: Sequence[Lanes], ahead: Index = 0, is_alone: bool = False) -> None:
+        """Ask early for the memory `ahead` of these elements, if they are a run.
+
+        If it `is_alone`, the hardware brings neither its last, straddled line, nor any line to the L1 cache.
+        """
         offset, step, irregular = self._locate(view, point)
         if self.is_fast and step == 1 and irregular is None:
-            for lane in range(0, self.width, _CACHE_LINE // view.dtype.itemsize):
-                self.builder.do("vec.prefetch", view.pointer, offset + ahead + lane, level=2)
+            for lane in (*range(0, self.width, _CACHE_LINE // view.dtype.itemsize), *[self.width - 1] * is_alone):
+                self.builder.do("vec.prefetch", view.pointer, offset + ahead + lane, level=1 if is_alone else 2)
 
     def write(self, view: View, point: Sequence[Lanes], lanes: Lanes, mask: Lanes = True) -> None:
         builder, (offset, step, irregular) = self.builder, self._locate(view, point)

@@ -117,7 +117,8 @@ class Lowering(Rewriter):
         pointer = self.builder.op("vec.base", tensor, named=f"{old}_data")
         likely_unit = getattr(strides[-1], "name", None) if strides else None
         bulk = 0 if roots & self._read else product(shape) * old.dtype.itemsize
-        return View(pointer, shape, tuple(strides), roots, likely_unit=likely_unit, bulk=bulk)
+        last = (shape[0] - 1) * strides[0] if len(shape) == 1 else None
+        return View(pointer, shape, tuple(strides), roots, likely_unit=likely_unit, bulk=bulk, last=last)
 
     def block(self, block: Block, wanted: Sequence[str] = ()) -> None:
         self._scopes.append(scope := _Scope(last_uses(block) | dict.fromkeys(wanted, len(block))))

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from htp_passes.machine import Simd
 from htp_passes.vector.lanes import Point, Ramp, Row, Step
 from htp_passes.vector.tiles import Deferred, Mapped, Rounded, Stored, Tile, Uniform
-from htp_passes.vector.views import View, inner_axis, row_major
+from htp_passes.vector.views import View, inner_axis
 from htp_tile.dtypes import DType, i64, integer
 from htp_tile.normal.builder import Builder, Names
 from htp_tile.normal.statements import Function, Loop
 from htp_tile.normal.types import INDEX, PointerType, Shape
 from htp_tile.normal.values import Callee, Operand, Value
-from htp_tile.symbolic import Index, minimum, names, round_up, symbol
+from htp_tile.strides import row_major
+from htp_tile.symbolic import Index, minimum, names, product, round_up, symbol
 
 _TURNS_BETWEEN_POLLS = 256
 Visit = Callable[[Step, Point], None]
@@ -95,6 +96,10 @@ class Nests:
         unsettled = [each for each in conditions if not isinstance(each, bool)]
         return False not in conditions and (reduce(operator.and_, unsettled) if unsettled else True)
 
+    def where_any(self, *conditions: Operand) -> Operand:
+        unsettled = [each for each in conditions if not isinstance(each, bool)]
+        return any(each is True for each in conditions) or (reduce(operator.or_, unsettled) if unsettled else False)
+
     def named(self, index: Index, name: str) -> Index:
         """An index that is worked out once, here."""
         return self.builder.full(index, i64, named=name).index
@@ -155,8 +160,7 @@ class Nests:
         """An outer loop of a nest. If no tile size limits it, it lets an interrupt in now and then."""
         builder = self.builder
         with builder.loop([axis := builder.axis(0, extent, size, named, spans=size > 1)]) as opened:
-            is_limited = all(builder.facts.bounds(name)[1] for name in names(extent))
-            if not is_limited:
+            if not self._is_limited(extent):
                 with builder.when(builder.op("eq", (opened.index + size) % (size * _TURNS_BETWEEN_POLLS), 0)):
                     builder.do("vec.poll")
             yield opened.index, symbol(axis.size) if axis.size else 1
@@ -214,11 +218,20 @@ class Nests:
     def sweep(self, shape: Shape, widths: Widths | None, visit: Visit) -> None:
         """Visit every element in row-major order: by vectors, or with no `widths` one at a time."""
         axis = inner_axis(shape) if widths else None
-        with self.points(shape, [axis]) as point:
+        with self._unless_empty(shape), self.points(shape, [axis]) as point:
             if axis is None or widths is None:
                 visit(Step(self.builder), tuple(point))
             else:
                 self.along(shape[axis], widths, lambda step, ramp: visit(step, with_axis(point, axis, ramp)))
+
+    def _unless_empty(self, shape: Shape) -> AbstractContextManager[object]:
+        """An empty tile takes no memory, so it may have a vast number of rows."""
+        sizes = [size for size in shape if size != 1]
+        is_full = len(sizes) < 2 or all(map(self._is_limited, sizes[:-1])) or self.at_most(1, product(sizes[1:]))
+        return nullcontext() if is_full is True else self.builder.when(is_full)
+
+    def _is_limited(self, extent: Index) -> bool:
+        return all(self.builder.facts.bounds(name)[1] for name in names(extent))
 
     def write(self, destination: View, tile: Tile) -> None:
         """Store a tile, or a scalar everywhere. It must not conflict with the destination."""

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from htp_passes.machine import Blocking
+from htp_passes.vector.blocked import packed_product
 from htp_passes.vector.lanes import Lanes, Point, Ramp, Step, affine
-from htp_passes.vector.matmul import multiply, packed_product
+from htp_passes.vector.matmul import multiply
 from htp_passes.vector.nests import Nests, Widths
 from htp_passes.vector.packing import LINE, UNROLL, Format, is_crosswise, pack_rows
 from htp_passes.vector.register_tiles import Sums, add_product, deliver

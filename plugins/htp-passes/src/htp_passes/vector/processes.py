@@ -6,12 +6,13 @@ from typing import Any
 
 from htp_passes.vector import LOWERING
 from htp_passes.vector.lowering import Lowering
-from htp_passes.vector.views import View, row_major
+from htp_passes.vector.views import View
 from htp_tile.contracts import Handlers
 from htp_tile.dtypes import DType
 from htp_tile.normal.statements import Op
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Value
+from htp_tile.strides import row_major
 
 HANDLERS = Handlers(LOWERING)
 

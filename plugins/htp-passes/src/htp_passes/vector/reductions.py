@@ -8,33 +8,28 @@ from collections.abc import Callable
 
 from htp_passes.machine import is_too_short
 from htp_passes.vector.lanes import Lanes, Point, Ramp, Step
-from htp_passes.vector.nests import Nests, Widths, with_axis
-from htp_passes.vector.tiles import Stored, Tile, Uniform, converted
+from htp_passes.vector.nests import Nests, with_axis
+from htp_passes.vector.tiles import Gathered, Stored, Tile, Uniform, converted
 from htp_passes.vector.views import View, inner_axis
 from htp_tile.dtypes import DType, f32, f64, i32
 from htp_tile.normal.builder import Builder
-from htp_tile.normal.values import Operand, Value
-from htp_tile.symbolic import Index, minimum
+from htp_tile.normal.values import Value
+from htp_tile.portable.combining import COMBINERS, identity
+from htp_tile.symbolic import Index
 
 Element = Callable[[Step, Point], Lanes]
-COMBINE = {"sum": "op.add", "prod": "op.mul", "max": "op.maximum", "min": "op.minimum"}
 _SUM_BLOCK = 2048  # a float sum starts afresh this often, so that its error does not grow with its length
+_POLLED_BLOCK = 1 << 16  # any other does too, to let an interrupt in
+_CHEAP = 8  # operations on an element, below which memory sets the pace
 _ROWS_AT_ONCE = 8  # as many streams as a prefetcher follows well
 _CACHED_ROWS_AT_ONCE = 128
+_FETCHED_ROWS = 32  # gathered ones, which the code itself asks for
 
 
-def identity(kind: str, dtype: DType) -> Operand:
-    if kind in ("sum", "prod"):
-        return int(kind == "prod")
-    least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
-    return least if kind == "max" else greatest
-
-
-def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | None = None, streams: int = 1) -> Tile:
-    """The reduction, computed now. On the way, the tile's elements are also written to `copy`.
-
-    Along rows, `streams` neighbours on the first axis are reduced side by side.
-    """
+def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | None = None) -> Tile:
+    """The reduction, computed now. On the way, the tile's elements are also written to `copy`."""
+    if tile.shape[axis] == 1 and kind in ("max", "min") and copy is None and len(tile.shape) > 1:
+        return tile.narrowed(axis, 0)
     # Another order than NumPy's must not overflow a product, nor may a long column lose small terms.
     extent, is_last = tile.shape[axis], axis == inner_axis(tile.shape)
     is_inner = is_last and not (is_too_short(extent) and inner_axis(tile.shape[:axis]) is not None)
@@ -49,7 +44,7 @@ def reduce_tile(nests: Nests, tile: Tile, kind: str, axis: int, copy: View | Non
 
     reducer = _Reducer(nests, tile, kind, axis, totals, element)
     if is_inner:
-        reducer.along_rows(streams)
+        reducer.along_rows()
     else:
         reducer.down_columns()
     return converted(Stored(totals), tile.dtype)
@@ -60,62 +55,64 @@ class _Reducer:
         self.nests, self.builder, self.kind, self.axis = nests, nests.builder, kind, axis
         self.shape, self.totals, self.element = tile.shape, totals, element
         self.dtype = totals.dtype if kind == "prod" else tile.dtype
-        is_cached = all(part.view.is_scratch for part, _ in tile.parts() if isinstance(part, Stored))
-        self.rows_at_once = _CACHED_ROWS_AT_ONCE if is_cached else _ROWS_AT_ONCE
+        parts = [part for part, _ in tile.parts()]
+        is_cached = all(part.view.is_scratch for part in parts if isinstance(part, Stored))
+        is_fetched = any(part.is_scattered for part in parts if isinstance(part, Gathered))
+        self.rows_at_once = _CACHED_ROWS_AT_ONCE if is_cached else _FETCHED_ROWS if is_fetched else _ROWS_AT_ONCE
+        self.is_streamed = self.rows_at_once == _ROWS_AT_ONCE and sum(part.cost for part in parts) < _CHEAP
         self.widths = nests.widths(tile, accumulates=True)
 
-    def along_rows(self, streams: int) -> None:
-        builder, shape = self.builder, self.shape
-        if streams == 1:
-            with self.nests.points(shape, [self.axis]) as point:
-                self._rows([point], self.widths)
-            return
-        with builder.range(0, shape[0], streams, "first") as first, self.nests.points(shape, [0, self.axis]) as point:
-            rows = [[minimum(first + at, shape[0] - 1), *point[1:]] for at in range(streams)]
-            self._rows(rows, Widths(self.widths.register, 2 * self.widths.register))
-
-    def _rows(self, points: list[list[Index]], widths: Widths) -> None:
+    def along_rows(self) -> None:
         builder, extent = self.builder, self.shape[self.axis]
-        if self.kind == "sum" and self.dtype.is_float and not builder.facts.le(extent, _SUM_BLOCK):
-            totals = [builder.variable(builder.full(0, f64), "total") for _ in points]
-            with self.nests.spans(extent, _SUM_BLOCK, "block") as span:
-                for total, part in zip(totals, self._parts(points, widths, *span), strict=True):
-                    builder.set(total, builder.get(total) + builder.cast(part, f64))
-            results = [builder.cast(builder.get(total), self.dtype) for total in totals]
-        else:
-            results = self._parts(points, widths, 0, extent)
-        for point, result in zip(points, results, strict=True):
+        block, wide = (_SUM_BLOCK, f64) if self.kind == "sum" and self.dtype.is_float else (_POLLED_BLOCK, self.dtype)
+        with self.nests.points(self.shape, [self.axis]) as point:
+            if builder.facts.le(extent, block):
+                result = self._part(point, 0, extent)
+            else:
+                total = builder.variable(builder.full(identity(self.kind, wide), wide), "total")
+                with self.nests.spans(extent, block, "block") as span:
+                    part = builder.cast(self._part(point, *span), wide)
+                    builder.set(total, builder.op(COMBINERS[self.kind], builder.get(total), part))
+                result = builder.cast(builder.get(total), self.dtype)
             Step(builder).write(self.totals, point[: self.axis] + point[self.axis + 1 :], result)
 
-    def _parts(self, points: list[list[Index]], widths: Widths, start: Index, extent: Index) -> list[Value]:
-        builder = self.builder
-        runs = [_Running(builder, self.kind, self.dtype, widths.fast) for _ in points]
+    def _part(self, point: list[Index], start: Index, extent: Index) -> Value:
+        builder, widths = self.builder, self.widths
+        running = _Running(builder, self.kind, self.dtype, widths.fast)
 
         def visit(step: Step, ramp: Ramp) -> None:
-            for point, running in zip(points, runs, strict=True):
-                lanes = step.vector(self.element(step, with_axis(point, self.axis, ramp)), self.dtype)
-                if (active := step.active()) is not True:
-                    lanes = builder.op("select", active, lanes, identity(self.kind, self.dtype))
-                running.add(lanes)
+            lanes = step.vector(self.element(step, with_axis(point, self.axis, ramp)), self.dtype)
+            if (active := step.active()) is not True:
+                lanes = builder.op("select", active, lanes, identity(self.kind, self.dtype))
+            running.add(lanes)
 
-        def narrow() -> None:
-            for running in runs:
-                running.narrow(widths.register)
-
-        self.nests.along(extent, widths, visit, narrow, start)
-        return [running.result() for running in runs]
+        self.nests.along(extent, widths, visit, lambda: running.narrow(widths.register), start)
+        return running.result()
 
     def down_columns(self) -> None:
-        builder, combine, neutral = self.builder, COMBINE[self.kind], identity(self.kind, self.dtype)
+        builder, combine, neutral = self.builder, COMBINERS[self.kind], identity(self.kind, self.dtype)
         self.nests.write(self.totals, Uniform(neutral, self.totals.dtype))
         with self.nests.spans(self.shape[self.axis], self.rows_at_once, "rows") as (first, count):
 
             def visit(step: Step, point: Point) -> None:
                 running = _Running(builder, self.kind, self.dtype, step.width)
-                with builder.range(first, first + count, named="row") as row:
+
+                def add(row: Index) -> None:
                     inner = step.nested()
                     lanes = self.element(inner, (*point[: self.axis], row, *point[self.axis :]))
                     running.add(inner.vector(lanes, self.dtype))
+
+                def in_a_loop() -> None:
+                    with builder.range(first, first + count, named="row") as row:
+                        add(row)
+
+                def written_out() -> None:
+                    """One instruction that hops from row to row misleads the hardware's prefetcher."""
+                    for at in range(_ROWS_AT_ONCE):
+                        add(first + at)
+
+                is_whole = step.is_fast and self.is_streamed and self.nests.at_most(_ROWS_AT_ONCE, count)
+                builder.choose(is_whole, written_out, in_a_loop)
                 part = builder.cast(running.lanes(), self.totals.dtype)
                 step.write(self.totals, point, builder.op(combine, step.read(self.totals, point), part))
 
@@ -137,7 +134,7 @@ class _Running:
 
     def _combine(self, a: Value, b: Value) -> Value:
         if self._nans is None:
-            return self._builder.op(COMBINE[self._kind], a, b)
+            return self._builder.op(COMBINERS[self._kind], a, b)
         return self._builder.op("select", a > b if self._kind == "max" else a < b, a, b)
 
     def add(self, lanes: Value) -> None:

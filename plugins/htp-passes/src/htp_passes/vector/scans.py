@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 from htp_passes.vector.lanes import Lanes, Point, Ramp, Step
 from htp_passes.vector.nests import Nests, Widths, with_axis
-from htp_passes.vector.reductions import COMBINE, identity
 from htp_passes.vector.tiles import Stored, Tile, mapped
 from htp_passes.vector.views import View, inner_axis
 from htp_tile.normal.values import Value, canonical
+from htp_tile.portable.combining import COMBINERS, identity
 from htp_tile.symbolic import Index
 
 Combine = Callable[[Step, Sequence[Lanes], Sequence[Lanes]], Sequence[Lanes]]
@@ -31,12 +31,13 @@ def _accumulate_rows(nests: Nests, destination: View, tile: Tile, kind: str, axi
     with builder.range(1, extent, named="row") as row:
         earlier = Stored(destination.narrowed(axis, row - 1))
         nests.write(
-            destination.narrowed(axis, row), mapped(COMBINE[kind], tile.dtype, earlier, tile.narrowed(axis, row))
+            destination.narrowed(axis, row),
+            mapped(f"op.{COMBINERS[kind]}", tile.dtype, earlier, tile.narrowed(axis, row)),
         )
 
 
 def _accumulate_lanes(nests: Nests, destination: View, tile: Tile, kind: str, axis: int) -> None:
-    builder, combine, neutral = nests.builder, COMBINE[kind], identity(kind, tile.dtype)
+    builder, combine, neutral = nests.builder, COMBINERS[kind], identity(kind, tile.dtype)
     width = nests.machine.vector_bytes // max(tile.dtype.itemsize, 4)
 
     def within_register(lanes: Value) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Operand
 from htp_tile.symbolic import Expr, Index, maximum, minimum
 
-_GATHERED_AHEAD = 4096  # bytes of rows that are asked for early
+_GATHERED_AHEAD = 16384  # bytes of rows that are asked for early
 
 
 class Tile:
@@ -48,6 +49,10 @@ class Tile:
 
     def passes_point(self, source: Tile) -> bool:
         return False
+
+    def may_overrun(self) -> bool:
+        """Whether a step that is guessing may ask it for a row that it lacks."""
+        return type(self) in (Uniform, Counting, Reindexed, Mapped)
 
     @property
     def roots(self) -> frozenset[str]:
@@ -108,6 +113,9 @@ class Stored(Tile):
     def compute(self, step: Step, point: Point) -> Lanes:
         moving = tuple(index if stride != 0 else 0 for index, stride in zip(point, self.view.strides, strict=True))
         return step.read(self.view, moving, ahead=self.ahead)
+
+    def may_overrun(self) -> bool:
+        return self.view.last is not None
 
 
 class Uniform(Tile):
@@ -190,8 +198,8 @@ class Gathered(Tile):
     def __init__(self, source: Stored, shape: Shape, index: Sequence[Tile], mask: Tile, fill: Tile) -> None:
         super().__init__(source.dtype, shape, [source, mask, fill, *index])
         self._view = source.view
-        self._is_scattered = not source.view.is_scratch and any(each.roots for each in index)
-        self.cost = 20 if self._is_scattered else 4
+        self.is_scattered = not source.view.is_scratch and any(each.roots for each in index)
+        self.cost = 20 if self.is_scattered else 4
 
     def compute(self, step: Step, point: Point) -> Lanes:
         fill, *index = (each.at(step, point if each.shape else ()) for each in self.inputs[2:])
@@ -200,14 +208,21 @@ class Gathered(Tile):
         mask = condition() if all(map(is_uniform, index)) else step.likely(condition)
         value = step.read(self._view, index, mask)
         outer = inner_axis(self.shape[:-1])
-        if step.is_fast and self._is_scattered and outer is not None and isinstance(row := point[outer], int | Expr):
-            # Hardware prefetchers can't guess which row is next.
-            row_bytes = maximum(self.shape[-1] * self._view.dtype.itemsize, _GATHERED_AHEAD // 8)
-            ahead = row + maximum(_GATHERED_AHEAD // row_bytes, 1)
-            following = (*point[:outer], minimum(ahead, self.shape[outer] - 1), *point[outer + 1 :])
-            step.prefetch(self._view, [each.at(step, following if each.shape else ()) for each in self.inputs[3:]])
+        if step.is_fast and self.is_scattered and outer is not None and isinstance(row := point[outer], int | Expr):
+            self._fetch_ahead(step, point, outer, row)
         fills_itself = mask is True or getattr(self.inputs[2], "is_zero", False)
         return value if fills_itself else step.apply("op.select", [mask, value, fill])
+
+    def _fetch_ahead(self, step: Step, point: Point, outer: int, row: Index) -> None:
+        """The hardware can't guess which row is next. Past this tile's indices most often lie the next one's."""
+        row_bytes, index = maximum(self.shape[-1] * self._view.dtype.itemsize, _GATHERED_AHEAD // 32), self.inputs[3:]
+        ahead = row + maximum(_GATHERED_AHEAD // row_bytes, 1)
+        if all(part.may_overrun() for each in index for part, _ in each.parts()):
+            step = replace(step, is_guessing=True)
+        else:
+            ahead = minimum(ahead, self.shape[outer] - 1)
+        following = (*point[:outer], ahead, *point[outer + 1 :])
+        step.prefetch(self._view, [each.at(step, following if each.shape else ()) for each in index], is_alone=True)
 
 
 class Deferred(Tile):

@@ -9,7 +9,7 @@ from typing import Any
 from htp_tile.dtypes import DType, f32
 from htp_tile.normal.types import Shape
 from htp_tile.normal.values import Value
-from htp_tile.symbolic import Index, names, product
+from htp_tile.symbolic import Index, names
 
 
 def in_registers(dtype: DType) -> DType:
@@ -20,10 +20,6 @@ def in_registers(dtype: DType) -> DType:
 def inner_axis(shape: Shape) -> int | None:
     """The last axis that may be longer than 1: the one that vectors run along."""
     return next((axis for axis in reversed(range(len(shape))) if shape[axis] != 1), None)
-
-
-def row_major(shape: Shape) -> Shape:
-    return tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
@@ -38,6 +34,7 @@ class View:
     padding: int = 0  # rows are padded to a multiple of this, so a vector write may too
     slot: Index = -1  # of the scratch memory that holds a tensor which the kernel made
     bulk: Index = 0  # the bytes of the whole tensor, if the kernel only writes it
+    last: Index | None = None  # the offset of the last element from `pointer`, if the whole tensor is a vector
     moved_by: Any = None  # the statement that insists on one instruction for its loads or stores
 
     @property

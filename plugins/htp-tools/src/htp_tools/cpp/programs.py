@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import htp
+import htp_graph as graph
 import htp_tile as tl
 from htp.diagnostics import choices_hint
 from htp_tile import frontend, symbolic
@@ -16,13 +17,6 @@ from htp_tile.frontend.values import weak_int
 from htp_tile.signature import Parameter, Signature
 from htp_tools.cpp import files
 from htp_tools.cpp.files import REMAKE, Earlier, GraphFile, Node, Segment
-
-try:
-    import htp_graph as graph
-except ModuleNotFoundError:
-    raise htp.Error(
-        "cpp.no-graphs", "graphs from C++ need the graph dialect", hint="install the plugin htp-dialect-graph"
-    ) from None
 from htp_tools.cpp.operators import OPERATORS
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import htp
 from htp.manifest import sha256
-from htp.storage import create_folder, staging_name
+from htp.storage import PENDING, STAGING_PREFIX, create_folder, update_folder
 from htp_tile.hosting.builds import build_failure
 
 FORMAT, RECORD = 1, "library.json"
@@ -65,8 +65,9 @@ endif()
 def earlier_files(folder: Path) -> dict[str, str]:
     """The hashes of the library that is there. It is an error if the folder is something else."""
     try:
-        if not os.path.lexists(folder) or not any(folder.iterdir()):
-            return {}
+        names = set(os.listdir(folder)) if os.path.lexists(folder) else set()
+        if RECORD not in names and (PENDING in names or all(each.startswith(STAGING_PREFIX) for each in names)):
+            return {}  # it is empty, or its first library was cut short
         record = json.loads((folder / RECORD).read_bytes())
         if record["format"] == FORMAT and record["function"].startswith("htp_"):
             inside = os.path.join(os.path.realpath(folder), "")
@@ -80,26 +81,18 @@ def earlier_files(folder: Path) -> dict[str, str]:
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
     """An earlier library's files are replaced, never written over, since a process may have them loaded."""
-    earlier = earlier_files(folder)
-    try:
-        if not folder.is_dir():
-            return create_folder(folder, files)
-        ours = {path for path, x in earlier.items() if _hash_of(folder / path) == x}
+
+    def outdated() -> set[str]:
+        ours = {path for path, x in earlier_files(folder).items() if _hash_of(folder / path) == x}
         for path, data in files.items():
             is_free = path in ours or path == RECORD or not os.path.lexists(folder / path)
             if not is_free and _hash_of(folder / path) != sha256(data):
                 raise _occupied(folder / path, "is in the way, and is not as HTP wrote it")
-        create_folder(staging := staging_name(folder), files)
-        try:
-            for path in sorted(files, key=lambda path: path == RECORD):
-                (folder / path).parent.mkdir(parents=True, exist_ok=True)
-                (staging / path).replace(folder / path)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-        for file in (folder / path for path in ours - files.keys()):
-            file.unlink()
-            if not any(file.parent.iterdir()):
-                file.parent.rmdir()
+        return ours - files.keys()
+
+    earlier_files(folder)
+    try:
+        update_folder(folder, files, RECORD, outdated)
     except OSError as cause:
         message = f"cannot write the library to {folder}: {cause.strerror or cause}"
         raise htp.Error("output.unwritable", message, hint="choose another folder, or make room in this one") from None

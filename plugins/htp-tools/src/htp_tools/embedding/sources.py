@@ -51,7 +51,8 @@ class Sources:
         binding, registry = package.target.binding, package.registry
         if not registry.offers(KIND, binding):
             offered = ", ".join(x.name for x in registry.extensions(KIND) if registry.offers("backend", x.name))
-            raise self.unsupported(f"its binding is `{binding}`", f"these targets make libraries: {offered}")
+            hint = f"these targets make libraries: {offered}" if offered else "install a backend that makes libraries"
+            raise self.unsupported(f"its binding is `{binding}`", hint)
         if package.digest not in self._launches:
             try:
                 self._launches[package.digest] = registry.load(KIND, binding)(package, self)

@@ -11,8 +11,10 @@ from typing import Any
 
 import htp
 from htp.diagnostics import choices_hint
+from htp.manifest import DECISIONS
 from htp_tile import symbolic
 from htp_tile.anatomy import anatomy_of
+from htp_tile.calling.damage import interpreting
 from htp_tools.contents import decisions_of, part_names, snapshots_of
 from htp_tools.inspecting.catalogue import Passes
 from htp_tools.inspecting.codes import CODE, Meaning, known_codes, meaning_of
@@ -101,7 +103,8 @@ def explain(
                 completed = anatomy_of(each).completed(each, sizes)
                 own += [x for x in decisions_of(completed) if x not in own and not _is_template(x)]
                 stages, used = stages + snapshots_of(completed)[1:], used | sizes
-        decisions += [_worked_out(x, sizes, used) | ({"kernel": kernel} if kernel else {}) for x in own]
+        with interpreting(each.path / DECISIONS):
+            decisions += [_worked_out(x, sizes, used) | ({"kernel": kernel} if kernel else {}) for x in own]
         passes |= {name: {"name": name, "summary": known.summary(name)} for name, _ in stages}
     if not decisions_of(package):
         why = "this package has no record of the reasons; compile it again"

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from importlib import import_module
 from typing import Any
 
 import htp
 from htp_graph.importing.loading import BYTECODE
 from htp_graph.importing.stablehlo.places import Places
+from htp_tile.hosting.interrupts import import_native
 
 KEPT = "kept."  # in front of an operation's name, this hides it from jaxlib's passes
 # Spellings that MHLO has since dropped. No replacement adds a line, so places hold.
@@ -25,7 +25,7 @@ _OLD_SPELLINGS = {
 
 def _jaxlib(name: str) -> Any:
     try:
-        return import_module(f"jaxlib.mlir.{name}")
+        return import_native(f"jaxlib.mlir.{name}")
     except ImportError as cause:
         message = f"reading StableHLO needs jaxlib ({cause})"
         raise htp.Error("import.no-jaxlib", message, hint="install it: `pip install --upgrade jaxlib`") from None
