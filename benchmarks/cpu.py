@@ -1,20 +1,15 @@
-"""Times the example kernels beside NumPy, PyTorch, torch.compile and jax.jit, and prints Markdown tables.
+"""Times the example kernels beside NumPy, PyTorch, torch.compile and jax.jit, and prints a Markdown table.
 
 Contenders take turns in one process, and each allocates its own result. A figure is the best call of all rounds.
 """
 
 import argparse
 import json
-import math
-import os
-import subprocess
 import sys
-import time
 from collections.abc import Callable
 from typing import Any
 
-THREAD_SETTINGS = ("HTP_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-TURN_SECONDS = 0.15
+from contest import add_settings, all_runs, become_worker, best_times, ratio
 
 
 def contenders(case: Any, peers: list[str]) -> dict[str, Callable[[], Any]]:
@@ -42,7 +37,7 @@ def contenders(case: Any, peers: list[str]) -> dict[str, Callable[[], Any]]:
 
 
 def check(case: Any, calls: dict[str, Callable[[], Any]]) -> None:
-    """All must agree, or the times compare different work."""
+    """All must agree, or the times compare different work. A peer that differs is left out, if another agrees."""
     import numpy as np
 
     def as_f64(result: Any) -> Any:
@@ -51,30 +46,17 @@ def check(case: Any, calls: dict[str, Callable[[], Any]]) -> None:
         return result.double().numpy() if hasattr(result, "double") else np.asarray(result).astype(np.float64)
 
     ours = case.compared(as_f64(calls["HTP"]()))
-    for name, call in calls.items():
+    for name, call in list(calls.items())[1:]:
         error = np.abs(case.compared(as_f64(call())) - ours).max() / np.abs(ours).max()
         if not error <= case.tolerance:
-            raise SystemExit(f"{case.name}: HTP and {name} differ by {error:.1e} of the largest value")
-
-
-def best_times(calls: dict[str, Callable[[], Any]], rounds: int, pause: float) -> dict[str, float]:
-    best = dict.fromkeys(calls, math.inf)
-    for _ in range(rounds):
-        for name, call in calls.items():
-            if best[name] > 5 * min(best.values()) and best[name] != math.inf:
-                continue  # far behind
-            time.sleep(pause)  # lets the last contender's spinning threads fall asleep
-            deadline = time.perf_counter() + TURN_SECONDS
-            while (start := time.perf_counter()) < deadline:
-                call()
-                best[name] = min(best[name], time.perf_counter() - start)
-    return best
+            print(f"{case.name}: HTP and {name} differ by {error:.1e} of the largest value", file=sys.stderr)
+            del calls[name]
+            if len(calls) == 1:
+                raise SystemExit(f"{case.name}: no peer agrees with HTP")
 
 
 def measure(options: argparse.Namespace) -> None:
-    """In a process of its own, since the peers read their thread settings once."""
-    if options.worker == 1 and hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # the only way to hold JAX to one core
+    become_worker(options.worker)
     import cpu_cases
     import gallery_cases
 
@@ -85,39 +67,28 @@ def measure(options: argparse.Namespace) -> None:
             print(json.dumps([case.name, best_times(calls, options.rounds, 0.15 * (options.worker > 1))]), flush=True)
 
 
-def table(threads: int, options: argparse.Namespace) -> None:
-    environment = os.environ | dict.fromkeys(THREAD_SETTINGS, str(threads))
-    for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they would hold NumPy to an older kernel
-        environment.pop(name, None)
-    columns = ["HTP", *options.peers]
-    print(f"\n| {threads} thread{'s' * (threads > 1)}, ms | {' | '.join(columns)} | fastest peer / HTP |")
-    print("|---" + "|--:" * (len(columns) + 1) + "|", flush=True)
-    command = [sys.executable, __file__, *sys.argv[1:], "--worker", str(threads)]
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as worker:
-        for line in worker.stdout or ():
-            name, times = json.loads(line)
-            ratio = min((seconds for who, seconds in times.items() if who != "HTP"), default=math.nan) / times["HTP"]
-            cells = [f"{times[who] * 1e3:.3g}" if who in times else "" for who in columns]
-            print(f"| {name} | {' | '.join(cells)} | **{ratio:.2f}** |", flush=True)
-    if worker.returncode:
-        raise SystemExit(worker.returncode)
+def print_table(runs: dict[str, dict[str, dict[str, float]]]) -> None:
+    """HTP's time in the first run, and for each run the fastest peer and its time over HTP's."""
+    print(f"| | HTP, ms | {' | '.join(runs)} |\n|---|--:" + "|---" * len(runs) + "|")
+    for case, first in next(iter(runs.values())).items():
+        cells = []
+        for times in (run[case] for run in runs.values()):
+            fastest = min((who for who in times if who != "HTP"), key=times.__getitem__, default="")
+            cells.append(f"**{ratio(times):.2f}** {fastest}")
+        print(f"| {case} | {first['HTP'] * 1e3:.3g} | {' | '.join(cells)} |")
 
 
 def main() -> None:
     peers = ["NumPy", "PyTorch", "torch.compile", "jax.jit"]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("only", nargs="*", help="run only the cases whose names contain one of these words")
-    parser.add_argument("--threads", type=int, nargs="+", default=sorted({1, cores}))
     parser.add_argument("--peers", nargs="*", choices=peers, default=peers)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
+    add_settings(parser)
     options = parser.parse_args()
     if options.worker:
         measure(options)
         return
-    for threads in options.threads:
-        table(threads, options)
+    print_table(all_runs(options))
     if not options.only:
         import latency
 

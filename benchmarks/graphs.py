@@ -14,7 +14,7 @@ import time
 from typing import Any
 
 import numpy as np
-from cpu import best_times
+from contest import best_times
 
 import htp
 import htp_graph as graph
