@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -31,6 +32,22 @@ def stored(tmp_path):
 )
 def test_a_stored_package_runs(stored, name):
     assert np.array_equal(htp.load(stored / name)(X), 2 * X)
+
+
+@ON_X86
+def test_a_stored_package_leaves_the_calls_of_newer_ones_free_of_python(stored):
+    script = f"""
+import sys, htp, numpy as np, store_packages
+x, entered = np.ones(4, np.float32), []
+assert htp.load({str(stored / "cpu")!r})(x)[0] == 2
+call = htp.compile(store_packages.kernel, "cpu").function()
+sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame.f_code.co_name))
+y = call(x)
+sys.setprofile(None)
+print(entered, y[0])
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parent, capture_output=True, text=True)
+    assert done.stdout == "[] 2.0\n", done.stderr
 
 
 @pytest.mark.parametrize("name", ["cuda", "aie", "aie-open"])

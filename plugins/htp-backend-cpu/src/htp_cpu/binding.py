@@ -19,7 +19,7 @@ from htp_tile.calling.sites import print_at
 from htp_tile.calling.tracing import Sink
 
 ABI = 1
-LAUNCH = "codegen/launch.json"
+LAUNCH, RUNTIME = "codegen/launch.json", "codegen/runtime.o"
 
 
 class CpuBinding(htp.Binding):
@@ -47,9 +47,8 @@ class CpuBinding(htp.Binding):
 
         if any("print" in site for site in sites):
             return native_entry(signature, launch_printing)
-        return with_shortcut(
-            native_entry(signature, launch), signature, entry, partial(fail, sites=sites, kernel=signature.where)
-        )
+        failing = partial(fail, sites=sites, kernel=signature.where)
+        return with_shortcut(native_entry(signature, launch), signature, entry, failing, package.read(RUNTIME))
 
     def trace(self, package: htp.Package, sink: Sink) -> AbstractContextManager[Any]:
         return tracing(_code_of(package), sink)
@@ -62,7 +61,7 @@ def _code_of(package: htp.Package) -> Code:
     def load() -> Code:
         cpu, symbol, launch = read_launch(package)
         hardware.require_runnable(cpu)
-        kernel = native.load(package.read("codegen/kernel.o"), package.read("codegen/runtime.o"), symbol)
+        kernel = native.load(package.read("codegen/kernel.o"), package.read(RUNTIME), symbol)
         return Code(package.name, kernel.library, launch)
 
     return shared_code(package.digest, load)

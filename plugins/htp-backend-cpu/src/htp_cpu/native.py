@@ -9,6 +9,7 @@ if outcome == native.INTERRUPTED:
 
 import contextlib
 import ctypes
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -120,6 +121,18 @@ def runtime_symbol(name: str) -> int | None:
     """None if the runtime is that of a package which is older than the symbol. A kernel must be loaded."""
     assert _runtime is not None
     return _runtime.library.find(name)
+
+
+def runtime_that_has(name: str, runtime_object: bytes) -> loader.Library | None:
+    """For code that needs no threads: the process's runtime, or if that is older, a spare copy of this one."""
+    assert _runtime is not None
+    library = _runtime.library if _runtime.library.find(name) else _spare_runtime(runtime_object).library
+    return library if library.find(name) else None
+
+
+@functools.cache
+def _spare_runtime(runtime_object: bytes) -> _Runtime:
+    return _Runtime(runtime_object)
 
 
 def raise_interrupt(status: Any) -> NoReturn:

@@ -33,10 +33,14 @@ _MOST_DIMS, _MOST_PARAMETERS, _MOST_AXES, _MOST_WORDS = 16, 32, 32, 128  # what 
 
 
 def with_shortcut(
-    general: Callable[..., Any], signature: Signature, entry: Any, fail: Callable[[int, Any], object]
+    general: Callable[..., Any],
+    signature: Signature,
+    entry: Any,
+    fail: Callable[[int, Any], object],
+    runtime_object: bytes,
 ) -> Callable[..., Any]:
     """A function that does what `general` does. `fail(outcome, status)` raises the error of a launch."""
-    if not _is_simple(signature) or (method := _method()) is None:
+    if not _is_simple(signature) or (method := _method(runtime_object)) is None:
         return general
 
     def report(outcome: int, *status: int) -> None:
@@ -86,12 +90,12 @@ def _api(name: str, result: Any, *parameters: Any) -> Any:
 
 
 @functools.cache
-def _method() -> int | None:
+def _method(runtime_object: bytes) -> int | None:
     """The address of its `PyMethodDef`; None if the runtime lacks it, or objects are not laid out as it reads them."""
-    table = native.runtime_symbol("htp_v1_interpreter")
+    runtime = native.runtime_that_has("htp_v1_shortcut", runtime_object)
     capsule = getattr(sys.modules.get("numpy._core._multiarray_umath"), "_ARRAY_API", None)
     is_usual = sys.implementation.name == "cpython" and object.__basicsize__ == 16 and sys.maxsize > 2**32
-    if not (table and capsule and is_usual and all(hasattr(ctypes.pythonapi, name) for name in _PYTHON_API)):
+    if not (runtime and capsule and is_usual and all(hasattr(ctypes.pythonapi, name) for name in _PYTHON_API)):
         return None
     address = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(capsule, None)
     numpy_api = ctypes.cast(address, ctypes.POINTER(ctypes.c_void_p))
@@ -99,5 +103,5 @@ def _method() -> int | None:
         return None
     fields: list[Any] = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _PYTHON_API]
     fields += [*(numpy_api[at] for at in _NUMPY_API), id(np.dtype(np.uint8)), id(None)]
-    (ctypes.c_void_p * len(fields)).from_address(table)[:] = fields
-    return native.runtime_symbol("htp_v1_shortcut")
+    (ctypes.c_void_p * len(fields)).from_address(runtime.address("htp_v1_interpreter"))[:] = fields
+    return runtime.address("htp_v1_shortcut")
