@@ -51,18 +51,18 @@ class Capture:
     around_runs: Sequence[Callable[[Any], Any]] = ()
 
 
-@deep_stack()
 def capture(kernel: Kernel) -> Capture:
     """A kernel in normal form, or an `htp.Error` with all that is wrong with it.
 
     A subclass of `Kernel` may name a subclass of `Interpreter` as its `interpreter`.
     """
     interpreter = getattr(kernel, "interpreter", Interpreter)
-    entry = _Entry(kernel, interpreter, debugging=False)
-    unit = entry.trace()
-    if entry.interpreter.saw_breakpoint:
-        entry = _Entry(kernel, interpreter, debugging=True)
+    with deep_stack():
+        entry = _Entry(kernel, interpreter, debugging=False)
         unit = entry.trace()
+        if entry.interpreter.saw_breakpoint:
+            entry = _Entry(kernel, interpreter, debugging=True)
+            unit = entry.trace()
     return Capture(unit, entry.interpreter.guards, entry.tracer.around_runs)
 
 

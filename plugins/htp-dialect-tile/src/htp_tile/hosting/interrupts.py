@@ -13,9 +13,8 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Any
 
-_lock = threading.Lock()
-_action = ctypes.create_string_buffer(256)  # room for any system's `struct sigaction`
-_users = 0
+from htp_tile.process_settings import shared_by_threads
+
 _ENDING = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGALRM")]
 
 
@@ -31,24 +30,16 @@ def import_native(name: str) -> Any:
         return import_module(name)
 
 
-@contextmanager
+@shared_by_threads
 def handler_kept() -> Iterator[None]:
     """Around a library that sets its own handler, and puts Python's back with flags under which no wait is ended."""
-    global _users
     if os.name != "posix":
         yield
         return
-    with _lock:
-        if not _users:
-            ctypes.CDLL(None).sigaction(signal.SIGINT, None, _action)
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                ctypes.CDLL(None).sigaction(signal.SIGINT, _action, None)
+    action = ctypes.create_string_buffer(256)  # room for any system's `struct sigaction`
+    ctypes.CDLL(None).sigaction(signal.SIGINT, None, action)
+    yield
+    ctypes.CDLL(None).sigaction(signal.SIGINT, action, None)
 
 
 @contextmanager
