@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from htp_passes.machine import COMPACT, SHORT, SKINNY
+from htp_passes.machine import COMPACT, SHORT
 from htp_passes.vector.nests import Nests
 from htp_passes.vector.packing import LINE, Format
 from htp_passes.vector.register_tiles import FEWER_ROWS, RegisterTiles, as_panels, even_step, product_parameters
@@ -13,7 +13,8 @@ from htp_tile.symbolic import Index, cdiv, maximum, minimum
 
 _SHALLOWEST = 16  # rows of `b` that stream past side by side
 _SHARE = 8  # a slab takes an eighth of the L2 cache
-_SET_BYTES, _WAYS = 4096, 8  # rows so far apart share a set of the L1 cache, which holds so many
+_SET_BYTES = 4096  # rows so far apart share a set of the L1 cache
+_NARROW = 4 * LINE
 _SHALLOW, _TILES_IN_A_CALL = 128, 64
 
 
@@ -36,10 +37,14 @@ def is_direct(nests: Nests, c: View, a: View, b: View) -> Operand:
     is_compact = (
         nests.at_most(b.shape[0] * _pitch(b), 2 * machine.l1) if is_widened else nests.at_most(_pitch(b), COMPACT)
     )
-    most = nests.either(_is_aliased(nests, b), 4 * machine.lanes, 8 * machine.lanes, "most")  # rows
-    pays = nests.where_any(nests.at_most(m, SHORT if is_widened else most), is_compact)
-    # Narrow panels of far rows come slowly, so it takes more rows to beat `scaled_rows`.
-    least = nests.either(is_compact, 2, 3 if machine.registers >= 32 else SKINNY + 1, "least")
+    if machine.blocking(c.dtype).columns * c.dtype.itemsize <= LINE:
+        # A panel takes one line of each row, so far rows come slowly, and crowd into a few sets of the L1 cache.
+        is_narrow = is_widened or nests.at_most(_pitch(b), _NARROW)
+        pays = nests.where(is_compact, nests.where_any(is_narrow, nests.at_most(m, SHORT)))
+    else:
+        most = nests.either(_is_aliased(nests, b), 4 * machine.lanes, 8 * machine.lanes, "most")  # rows
+        pays = nests.where_any(nests.at_most(m, SHORT if is_widened else most), is_compact)
+    least = nests.either(is_compact, 2, 3, "least")  # with fewer rows, `scaled_rows` is faster
     return nests.where(nests.is_one(b.strides[1]), nests.at_most(least, m), is_safe, pays)
 
 
@@ -49,11 +54,9 @@ def direct_product(total: DType, left: DType, right: DType, nests: Nests) -> Non
     form = Format(total, total, blocking := machine.blocking(total))
     c, a, b, accumulates = product_parameters(nests, total, left, right)
     (m, n), k, room = c.shape, a.shape[1], machine.l2 // _SHARE
-    # Neighbouring panels of one line share their lines, unless `b` is aligned, so those must stay in the L1 cache.
-    is_thin = blocking.columns * right.itemsize <= LINE and _is_aliased(nests, b)
     # Each slab passes over the sums, which more rows push further from the core.
     least = maximum(minimum(m * machine.lanes // 8, blocking.depth), _SHALLOWEST)
-    deepest = nests.either(is_thin, _WAYS, maximum(room // _pitch(b), least), "deepest")
+    deepest = named(maximum(room // _pitch(b), least), "deepest")
     slab_step = even_step(nests, maximum(k, 1), deepest, 1, "slab_step")
     widest = maximum(room // total.itemsize // maximum(minimum(m, 8 * machine.lanes), _SHALLOWEST), blocking.columns)
     width_step = even_step(nests, maximum(n, 1), widest, blocking.columns, "width_step")
