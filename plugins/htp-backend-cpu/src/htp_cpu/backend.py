@@ -35,6 +35,7 @@ class CpuBackend(htp.Backend):
             "pack-once",
             "combine-atomics",
             "share-variables",
+            "share-halos",
             "choose-tile-sizes",
             "obey-hints",
             htp.Slot("slot.sized-tiles"),

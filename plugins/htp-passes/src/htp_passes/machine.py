@@ -66,6 +66,7 @@ class Blocking:
 # With no more rows than this, packing the other matrix costs more than it saves.
 SKINNY = 4
 SHORT = 32  # and with no more than this, it takes as long as the arithmetic
+SHALLOW = 16  # with no more depth than this, writing the result takes as long as the arithmetic
 COMPACT = 1024  # bytes from one row of a right matrix to the next, up to which it is as good as packed
 _FEW = 4
 

@@ -14,6 +14,7 @@ _PASSES = {
     "pack-once": ("prepacking:PackOnce", "Packs a right matrix before a loop over short spans of rows."),
     "combine-atomics": ("combining_atomics:CombineAtomics", "Adds up a share of a loop before one atomic."),
     "share-variables": ("shared_variables:ShareVariables", "Lets nested loops carry a tile in one variable."),
+    "share-halos": ("halos:ShareHalos", "Copies once all that the shifted windows of a loop's products cover."),
     "choose-tile-sizes": ("tile_sizes:ChooseTileSizes", "Sizes open loops for caches and threads."),
     "obey-hints": ("hints:ObeyHints", "Unrolls, buffers ahead and shares out the loops that a schedule has marked."),
     "vectorise": ("vector.lowering:Vectorise", "Fuses tiles into loops over vectors."),

@@ -47,6 +47,15 @@ def is_multiplied_in_place(def_use: DefUse, op: Op) -> bool:
     return source is not None and source.name == "op.load_panels" and only_multiplied(source.result)
 
 
+def is_multiplied(def_use: DefUse, tile: Value) -> bool:
+    """Whether it is a matrix of some product, as it is or widened."""
+    return any(
+        is_multiplied(def_use, user.result) if widens(user) else user.name == "op.matmul" and tile in user.args[:2]
+        for user in def_use.users[tile.name]
+        if isinstance(user, Op)
+    )
+
+
 def widens(op: Op) -> bool:
     """Whether it is a cast that changes no value."""
     if op.name != "op.cast" or not is_tile(op.args[0]):
@@ -67,6 +76,7 @@ class StoragePlan:
         self.def_use = DefUse(function)
         self.stored: set[str] = set()
         self.revisited: set[str] = set()
+        self.halos: set[str] = set()
         self._consumers: dict[str, set[Hashable]] = {}
         ops = list(walk_ops(function.body))
         self._costs: dict[str, int] = {}
@@ -135,8 +145,21 @@ class StoragePlan:
         if op.name in _REINDEXING:
             return  # its source decides
         is_computed = op.intrinsic.elementwise and op.name != "op.cast"
-        if self._costs[name] * (len(consumers) - 1) > self._store_cost or (needs_memory and is_computed):
+        is_dear = self._costs[name] * (len(consumers) - 1) > self._store_cost
+        if self._is_halo(op):
+            self.halos.add(name)
+        if is_dear or (needs_memory and is_computed) or name in self.halos:
             self.stored.add(name)
+
+    def _is_halo(self, op: Op) -> bool:
+        """Whether it gathers a tile of which a loop multiplies one slice after another."""
+        return op.name == "op.gather" and any(
+            isinstance(user, Op)
+            and user.name == "op.slice"
+            and self._depth(user) > self._depth(op)
+            and is_multiplied(self.def_use, user.result)
+            for user in self.def_use.users[op.result.name]
+        )
 
     def is_only_multiplied(self, op: Op, result: Value) -> bool:
         """Whether only products use it, and none would have to pack it again and again."""

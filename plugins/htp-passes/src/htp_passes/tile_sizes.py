@@ -13,7 +13,7 @@ from enum import Enum, auto
 import htp
 from htp_passes.base import FunctionPass
 from htp_passes.estimates import Estimates
-from htp_passes.machine import COMPACT, SHORT, Simd, is_too_short
+from htp_passes.machine import COMPACT, SHALLOW, SHORT, Simd, is_too_short
 from htp_passes.reasons import SizeNotes
 from htp_passes.storage import StoragePlan, is_tile
 from htp_tile.dtypes import f32, i64
@@ -29,7 +29,7 @@ _LEAST_RUN = 64
 _MOST_ROWS = 1024
 _PANEL_ROWS, _PANEL_COLUMNS = 96, 1024
 _SCALED_COLUMNS = 320
-_UNPACKED_ROWS = 64
+_UNPACKED_ROWS, _HALO_ROWS = 64, 256
 _WIDE, _TALL = 256, 48  # the columns, and the rows, that are worth a span of their own
 
 
@@ -178,8 +178,9 @@ class _Chooser(Rewriter):
         if role is Role.BATCH:  # products that share a right matrix become one, of all their rows
             results = [op.result for op in walk_ops(loop.body) if op.name == "op.matmul"]
             cached, width = self._machine.l2 // 16, estimates.size(results[0].shape[-1])
-            # A narrow right matrix is never packed, so more rows would share nothing.
-            elements = cached + minimum(maximum(COMPACT // 4 + 1 - width, 0), 1) * (_UNPACKED_ROWS * width - cached)
+            # A narrow right matrix is never packed, so more rows would share nothing but a halo.
+            rows = _HALO_ROWS if any(each.name in self._plan.halos for each in tiles) else _UNPACKED_ROWS
+            elements = cached + minimum(maximum(COMPACT // 4 + 1 - width, 0), 1) * (rows * width - cached)
             most = maximum(elements // breadth_of(results, axis, estimates), 1)
             return self._even(extent, most, threads, 1, 1), f"as many as keep their results in {l2}, or if narrow {l1}"
         if role is Role.OUTER:
@@ -204,7 +205,12 @@ class _Chooser(Rewriter):
         else:
             multiple = self._blocking.lanes
             if rows:  # narrow spans are uneven, and each reads all of the left matrix
-                threads = minimum(threads, maximum(extent // _WIDE, cdiv(threads, maximum(height // _TALL, 1))))
+                # A tall, shallow product is bound by writing its result, which also goes best in whole rows.
+                depth = sum(estimates.size(op.args[0].shape[-1]) for op in products)
+                is_shallow = minimum(minimum(maximum(SHALLOW + 1 - depth, 0), height // (2 * _TALL)), 1)
+                is_shallow = self._named(is_shallow, "is_shallow")
+                wide, is_short = extent // _WIDE * (1 - is_shallow), is_short + is_shallow
+                threads = minimum(threads, maximum(wide, cdiv(threads, maximum(height // _TALL, 1))))
         if _has_scales(loop):  # those of one span wait in the L1 cache
             most, multiple = most - is_short * (_PANEL_COLUMNS - _SCALED_COLUMNS), 2 * self._blocking.lanes
         elif not any(op.args[1].name in self._plan.stored for op in products):

@@ -8,6 +8,7 @@ from typing import Any
 
 from htp_passes.vector import LOWERING, atomics, matmul, reductions, scans, sorting
 from htp_passes.vector.combining import combiner
+from htp_passes.vector.joining import joined
 from htp_passes.vector.lanes import Point, Step
 from htp_passes.vector.lowering import Lowering
 from htp_passes.vector.panels import Panelled, WordPanelled, multiply_panels
@@ -288,7 +289,8 @@ def _matmul(lowering: Lowering, op: Op, *operands: Value, dtype: DType, precisio
         if isinstance(right, Panelled):
             multiply_panels(nests, destination, left, right, addend is not None)
         else:
-            matmul.multiply(nests, destination, left, right, addend is not None)
+            with joined(lowering, op, left, right) as matrices:
+                matmul.multiply(nests, destination, *matrices, addend is not None)
 
     return Deferred(fill, dtype, lowering.mapped(op.result.shape), [a, b], addend)
 

@@ -250,7 +250,8 @@ class Lowering(Rewriter):
             is_free = view in scope.buffers and not view.roots & needed
             if is_free and (view.dtype, view.shape) == (tile.dtype, tile.shape) and not tile.conflicts_with(view):
                 return view
-        scope.buffers.add(buffer := self.nests.scratch(tile.dtype, tile.shape))
+        # With a halo's rows end to end, neighbouring windows join into one deeper matrix.
+        scope.buffers.add(buffer := self.nests.scratch(tile.dtype, tile.shape, padded=name not in self.plan.halos))
         return buffer
 
     def store(self, name: str) -> None:
