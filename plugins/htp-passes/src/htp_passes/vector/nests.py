@@ -51,6 +51,7 @@ class Widths:
 
     register: int
     fast: int
+    halves: bool = False  # what fast steps leave goes to ever narrower ones, down to a register
 
 
 class Nests:
@@ -198,7 +199,10 @@ class Nests:
             builder.statements += fast
             if between:
                 between()
-            if last != stop:
+            if last != stop and widths.halves and widths.fast > widths.register:
+                rest = self.named(last, "rest")
+                self.along(stop - rest, replace(widths, fast=widths.fast // 2), visit, start=rest)
+            elif last != stop:
                 careful(last, stop)
             return
         with builder.range(0, 2, named="side") as side:  # one copy of the careful steps serves both ends

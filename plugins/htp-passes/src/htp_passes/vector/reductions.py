@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from htp_passes.machine import is_too_short
 from htp_passes.vector.lanes import Lanes, Point, Ramp, Step
-from htp_passes.vector.nests import Nests, with_axis
+from htp_passes.vector.nests import Nests, Widths, with_axis
 from htp_passes.vector.tiles import Gathered, Stored, Tile, Uniform, converted
 from htp_passes.vector.views import View, inner_axis
 from htp_tile.dtypes import DType, f32, f64, i32
@@ -60,7 +60,11 @@ class _Reducer:
         is_fetched = any(part.is_scattered for part in parts if isinstance(part, Gathered))
         self.rows_at_once = _CACHED_ROWS_AT_ONCE if is_cached else _FETCHED_ROWS if is_fetched else _ROWS_AT_ONCE
         self.is_streamed = self.rows_at_once == _ROWS_AT_ONCE and sum(part.cost for part in parts) < _CHEAP
-        self.widths = nests.widths(tile, accumulates=True)
+        self.widths = self.column_widths = nests.widths(tile, accumulates=True)
+        if is_fetched and sum(part.cost for part in parts if not isinstance(part, Gathered)) < _CHEAP:
+            # Each step finds its rows again, and only fast steps ask for the next ones.
+            registers = 4 if kind in ("max", "min") or self.dtype.itemsize > 4 else 8
+            self.column_widths = Widths(self.widths.register, registers * self.widths.register, halves=True)
 
     def along_rows(self) -> None:
         builder, extent = self.builder, self.shape[self.axis]
@@ -116,7 +120,7 @@ class _Reducer:
                 part = builder.cast(running.lanes(), self.totals.dtype)
                 step.write(self.totals, point, builder.op(combine, step.read(self.totals, point), part))
 
-            self.nests.sweep(self.totals.shape, self.widths, visit)
+            self.nests.sweep(self.totals.shape, self.column_widths, visit)
 
 
 class _Running:
