@@ -115,3 +115,27 @@ def test_loops_that_are_almost_convolutions(kernel):
     kernel.on("cpu")(got, weight)
     kernel.on("numpy")(want, weight)
     np.testing.assert_array_equal(got, want)
+
+
+@tl.kernel
+def chosen(x: tl.Tensor[tl.f32, H, R, C], weight: tl.Tensor[tl.f32, 2, R, C, F], choices: tl.Tensor[tl.i64, R]):
+    acc = tl.zeros((H, F), tl.f32)
+    for i in range(R):
+        acc += x[:, i, :] @ weight[choices[i] % 2, i, :, :]
+    return acc
+
+
+def test_matrices_that_a_loaded_index_chooses_are_not_joined():
+    x, weight, choices = whole_numbers(5, 4, 3), whole_numbers(2, 4, 3, 7), np.array([0, 1, 1, 0])
+    want = sum(x[:, i] @ weight[choice, i] for i, choice in enumerate(choices))
+    np.testing.assert_array_equal(chosen.on("cpu")(x, weight, choices), want)
+
+
+@tl.kernel
+def one_channel(x: tl.Tensor[tl.f32, B, H, 1], weight: tl.Tensor[tl.f32, 1, F]):
+    return 2 * ((x + 1) @ weight)
+
+
+def test_low_matrices_of_one_column_are_stacked():
+    x, weight = whole_numbers(4, 5, 1), whole_numbers(1, 3)
+    np.testing.assert_array_equal(one_channel.on("cpu")(x, weight), 2 * ((x + 1) @ weight))

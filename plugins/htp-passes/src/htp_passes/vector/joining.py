@@ -11,7 +11,7 @@ from htp_passes.turns import count_of
 from htp_passes.vector.tiles import Stored
 from htp_passes.vector.views import View
 from htp_tile.normal.analyses import DefUse, free_names
-from htp_tile.normal.statements import Axis, Loop, Op
+from htp_tile.normal.statements import Axis, Loop, Op, Statement
 from htp_tile.normal.values import Operand, names_in
 from htp_tile.symbolic import names, substitute, symbol
 
@@ -42,13 +42,18 @@ def _adding_loop(def_use: DefUse, product: Op) -> Loop | None:
     loop = def_use.parents[product]
     if not isinstance(loop, Loop) or loop.parallel or loop.reverse or loop.until is not None or len(loop.axes) != 1:
         return None
-    work = [each for each in loop.body if not isinstance(each, Op) or not (each.name in _VIEWS or widens(each))]
+    work = [each for each in loop.body if not _is_view(each)]
     match work:
         case [Op(name="op.get") as get, Op(name="op.matmul"), Op(name="op.set") as put] if not loop.axes[0].size:
             is_added = product.args[2:] == (get.result,) and get.result not in product.args[:2]
             is_kept = put.args == (get.args[0], product.result) and def_use.users[get.result.name] == [product]
             return loop if is_added and is_kept else None
     return None
+
+
+def _is_view(op: Statement) -> bool:
+    """Scalars don't count: as an index, one could move a matrix anywhere from one turn to the next."""
+    return isinstance(op, Op) and (op.name in _VIEWS or widens(op)) and bool(op.result.shape)
 
 
 def _continues(lowering: Lowering, loop: Loop, view: View, along: int) -> Operand:

@@ -66,7 +66,7 @@ def _choose_routine(nests: Nests, c: View, a: View, b: View, accumulates: bool, 
     a_is_along, b_is_along = nests.is_one(a.strides[1]), nests.is_one(b.strides[0])
     mirrored = [view.transposed((1, 0)) for view in (c, b, a)]
 
-    def call(build: Callable[..., None], c: View, a: View, b: View, last: tuple[Index, ...] = ()) -> None:
+    def call(build: Callable[..., None], c: View, a: View, b: View, *, last: tuple[Index, ...] = ()) -> None:
         routine = nests.module.routine(
             f"{build.__name__}_{a.dtype}_{b.dtype}_{c.dtype}", partial(build, c.dtype, a.dtype, b.dtype)
         )
@@ -107,9 +107,8 @@ def _choose_routine(nests: Nests, c: View, a: View, b: View, accumulates: bool, 
         builder.choose(condition(), then, lambda: choose(others))
 
     is_same = a.dtype is b.dtype  # then the mirrored product shares its routine
-    packed = (
-        partial(call, packed_batch, c, a, b, sharing.arguments) if sharing else partial(call, packed_product, c, a, b)
-    )
+    packing, last = (packed_batch, sharing.arguments) if sharing else (packed_product, ())
+    packed = partial(call, packing, c, a, b, last=last)
     choose(
         [
             (lambda: sharing is not None and sharing.pays, packed),
@@ -134,7 +133,8 @@ def _stacked_by_copy(nests: Nests, c: View, a: View) -> tuple[View, View]:
     stacks = nests.where(nests.at_most(2, count), nests.at_most(rows, _LOW))
     if stacks is False:
         return c, a
-    copy = nests.scratch(a.dtype, (*batch, nests.either(stacks, count, 0, "copied"), rows, depth))
+    shape = *batch, nests.either(stacks, count, 0, "copied"), rows, depth
+    copy = nests.scratch(a.dtype, shape, padded=depth != 1)  # a single column's padding would part the matrices
     nests.write(copy, Stored(a.reshaped(copy.shape, a.strides)))
     outer = *batch, nests.either(stacks, 1, count, "count"), nests.either(stacks, count * rows, rows, "rows")
     either = replace(nests.either_view(stacks, copy, a), shape=(*outer, depth), is_scratch=True)
