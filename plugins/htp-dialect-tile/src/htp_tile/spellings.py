@@ -54,6 +54,7 @@ _ADVICE = {
     "int1 bool": "write `tl.bool_`",
 }
 _KEYWORDS = {"dim": ("axis",), "dims": ("axes", "axis"), "other": ("fill",), "mask": ("where", "fill")}
+_MISCALLED = {"load": _NO_POINTERS, "store": _NO_POINTERS, "dot": "it takes two matrices: write `acc += a @ b`"}
 _BY_NAME = {name: advice for names, advice in _ADVICE.items() for name in names.split()}
 
 
@@ -66,6 +67,11 @@ def advice_for(name: str, known: Collection[str]) -> str:
     near = [each for each in known if sorted(each.lower()) == sorted(name.lower())]
     near += difflib.get_close_matches(name, known, n=1, cutoff=0.8)
     return f"did you mean `{near[0]}`?" if near else "docs/reference.md lists every function and method"
+
+
+def call_advice(function: str) -> str:
+    """For a function that Triton calls with other positional arguments, or "" if there is nothing to say."""
+    return _MISCALLED.get(function, "")
 
 
 def keyword_advice(name: str, known: Collection[str]) -> str:

@@ -38,7 +38,7 @@ from htp_tile.frontend.tracer import Poisoned, error
 from htp_tile.frontend.values import RunTime, Shaped, Size, Span, describe, holds_run_time, words
 from htp_tile.language.primitives import is_primitive
 from htp_tile.limits import LONGEST_CONSTANT
-from htp_tile.spellings import advice_for, keyword_advice
+from htp_tile.spellings import advice_for, call_advice, keyword_advice
 
 _PURE_MODULES = words("""
     math cmath operator _operator functools _functools itertools numpy ml_dtypes fractions statistics struct _struct
@@ -279,7 +279,7 @@ def bind_arguments(name: str, signature: inspect.Signature, args: list[Any], kwa
         bound = signature.bind(*args, **kwargs)
     except TypeError as cause:
         unknown = next((each for each in kwargs if each not in signature.parameters), "")
-        near = keyword_advice(unknown, signature.parameters)
+        near = keyword_advice(unknown, signature.parameters) if unknown else call_advice(name)
         plain = signature.replace(
             parameters=[each.replace(annotation=each.empty) for each in signature.parameters.values()],
             return_annotation=signature.empty,
