@@ -150,6 +150,43 @@ def native_compiles_are_killed_at_random():
         assert not debris() and (not out or contents(package.path) == wanted)
 
 
+def simulations_are_killed_while_they_build(target):
+    """Each round starts with no builds. A signal goes to the child alone, or to it and its compilers."""
+    os.mkdir("scratch")
+    tempfile.tempdir = os.environ["TMPDIR"] = os.path.abspath("scratch")
+    package, rng = htp.compile(row_sums.specialize(M=3, N=50), target, out="package"), random.Random(0)
+
+    def simulate():
+        os.setpgid(0, 0)
+        assert_right(package.function(True), 0)
+
+    def builds():
+        return {path: bool(data) for path, data in contents("cache/builds").items()}
+
+    began = time.monotonic()
+    assert finish(start(simulate)) == 0
+    seconds, wanted = time.monotonic() - began, builds()
+    for turn in range(4):
+        shutil.rmtree("cache/builds")
+        for number in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM):
+            os.setpgid(child := start(simulate), child)
+            time.sleep(rng.uniform(0, 0.6 * seconds))
+            (os.kill if turn % 2 else os.killpg)(child, number)
+            os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)  # until it is reaped, its number is no other group's
+            os.killpg(child, signal.SIGKILL)
+            assert finish(child) in (0, -number, 128 + number)
+        assert finish(start(simulate)) == 0
+        assert builds() == wanted and not debris()
+
+
+def a_pto_simulation_is_killed_while_it_builds():
+    simulations_are_killed_while_they_build("pto")
+
+
+def an_aie_simulation_is_killed_while_it_builds():
+    simulations_are_killed_while_they_build("aie")
+
+
 def outputs_meet_a_full_disk_or_a_kill():
     record = Record("0" * 16 + "-" + "0" * 8, "f", "cpu", {}, {}, [], {}, wsp.Schedule().to_data(), 2, 1)
 

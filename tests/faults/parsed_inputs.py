@@ -5,6 +5,7 @@
 
 import hashlib
 import io
+import json
 import os
 import resource
 import signal
@@ -28,6 +29,7 @@ from htp.config import Config
 from htp_aie.design import parse
 from htp_aie.verifier import verify
 from htp_cuda.emulator import Module
+from htp_distributed.running.fitting import facets_on
 from htp_wsp import records
 
 HERE = Path(__file__).parent
@@ -49,6 +51,26 @@ def model(x: tl.Tensor[tl.f32, N, 4]) -> tl.Tensor[tl.f32, N, 4]:
     return graph.softmax(x @ graph.constant(np.eye(4, dtype=np.float32)), axis=-1)
 
 
+@graph.function
+def stages(x: tl.Tensor[tl.f32, N, 4]) -> tl.Tensor[tl.f32, N, 4]:
+    with graph.segment("first"):
+        doubled = x + x
+    with graph.segment("second", device=1):
+        return doubled * doubled
+
+
+@tl.kernel
+def pick(x: tl.Tensor[tl.f32, N], at: tl.Tensor[tl.i32, 1], by: float) -> tl.Tensor[tl.f32, N]:
+    y = tl.empty((N,), tl.f32)
+    for n in tl.parallel(N):
+        y[n] = x[n] * by + x[at[0]]
+    return y
+
+
+def pinned():
+    return wsp.schedule(example("pipelines.py:filter_signal"), wsp.map("read", "rank", at=1))
+
+
 def example(spec, **values):
     program = load_program(f"{EXAMPLES}/{spec}")
     return program.specialize(**values) if values else program
@@ -68,7 +90,7 @@ def saved(name, data):
     return name
 
 
-def package_files(program, target, commands, pattern="*.json"):
+def package_files(program, target, commands, pattern="*.json", ranks=None):
     """A damaged artifact would only fail its hash, so the manifest is given the new one, as by a careless tool."""
     package = htp.compile(program(), target, out="package")
     files = {path: path.read_bytes() for path in sorted(package.path.rglob(pattern))}
@@ -79,9 +101,13 @@ def package_files(program, target, commands, pattern="*.json"):
         for each, sound in files.items():
             each.write_bytes(data if each == path else sound)
         if path != manifest:
-            hashes = (hashlib.sha256(each).hexdigest().encode() for each in (files[path], data))
-            manifest.write_bytes(files[manifest].replace(*hashes))
-        htp.load("package")
+            listing = json.loads(files[manifest])  # another file may have the same hash
+            (artifact,) = (each for each in listing["artifacts"] if package.path / each["path"] == path)
+            artifact["sha256"] = hashlib.sha256(data).hexdigest()
+            manifest.write_text(json.dumps(listing))
+        loaded = htp.load("package")
+        if ranks:
+            facets_on(loaded, ranks)  # what `htp run --ranks` asks before it starts any
         successes = [command(verb, "package", *words) for verb, *words in map(str.split, commands)]
         return all(successes)
 
@@ -146,12 +172,15 @@ def arrays():
 
 
 matmul = partial(example, "matmul.py:matmul", T=tl.bf16)
+sharded = partial(example, "tensor_parallel.py:mlp", T=tl.f32)
+RUN_SHARDED = "run --random M=2,N=2,K=2,H=2"
 DRAW = ["graph", "graph --format svg"]
 PACKAGES = {
     "kernel": (lambda: scale, "numpy", ["run --random N=8"]),
     "graph": (lambda: model, "numpy", ["run --random N=8", *DRAW]),
     "workload": (partial(example, "workloads.py:mlp", T=tl.f32), "numpy", ["run --random M=2,K=2,H=2", *DRAW]),
     "pipeline": (partial(example, "pipelines.py:filter_signal"), "numpy", DRAW),
+    "mesh": (sharded, "numpy", [RUN_SHARDED]),
     "cpu": (lambda: scale, "cpu", ["run --random N=8"]),
     "cuda": (lambda: scale, "cuda", ["run --random N=8 --simulate"]),
     "aie": (lambda: scale.specialize(N=64), "aie", ["run --random N=64 --simulate", *DRAW]),
@@ -166,6 +195,10 @@ SUBJECTS = {
     },
     "ptx-run": partial(package_files, lambda: scale, "cuda", ["run --random N=8 --simulate"], "*.ptx"),
     "mlir-run": partial(package_files, PACKAGES["aie"][0], "aie", ["run --random N=64 --simulate"], "aie.mlir"),
+    "pto-run": partial(package_files, lambda: scale, "pto", ["run --random N=8 --simulate"]),
+    "mesh-run": partial(package_files, sharded, "numpy", [RUN_SHARDED], "mesh.py", ranks=2),
+    "segment-ranks": partial(package_files, lambda: stages, "cpu", [], "plan.json", ranks=2),
+    "process-ranks": partial(package_files, pinned, "cpu", [], "launch.json", ranks=2),
     "schedule": schedules,
     "settings": settings,
     "record": tuning_records,

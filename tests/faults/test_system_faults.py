@@ -56,6 +56,14 @@ def test_nothing_is_lost_or_hangs(scenario, warm_server, tmp_path_factory):
     play(warm_server, scenario, tmp_path_factory.mktemp("scenario"))
 
 
+@pytest.mark.skipif(os.environ.get("HTP_SLOW_TESTS") != "1", reason="it builds each simulation five times")
+@pytest.mark.parametrize("simulation", ["a_pto", "an_aie"])
+def test_a_simulation_is_killed_while_it_builds(simulation, warm_server, tmp_path_factory):
+    if simulation == "a_pto" and not os.environ.get("PTO_ISA_ROOT"):
+        pytest.skip("PTO_ISA_ROOT is not set")
+    play(warm_server, f"{simulation}_simulation_is_killed_while_it_builds", tmp_path_factory.mktemp("scenario"))
+
+
 def test_a_fork_during_another_threads_first_compile(tmp_path_factory):
     with server(folder := tmp_path_factory.mktemp("scenario"), "pass") as process:
         play(process, "a_fork_comes_during_another_threads_first_compile", folder)

@@ -164,6 +164,12 @@ def test_every_target_refuses_alike(program, directive, code, words):
         assert words in str(error)
 
 
+def test_unrolling_past_the_limit_is_refused():
+    error = refusal(scalars, wsp.unroll("i", 256), wsp.unroll("j", 256), target="numpy")
+    assert error.code == "wsp.too-large" and "more than 100,000" in error.message and "unroll less" in error.hint
+    assert "tl.each(M, N)" in error.where.text
+
+
 def test_the_hardware_model_has_its_say():
     assert "has 32 members" in str(refusal(scalars, wsp.map("j", "lane", count=33), target=GPU))
     error = refusal(serial.specialize(N=1 << 17), wsp.buffer("part", space="shared"), target=GPU)

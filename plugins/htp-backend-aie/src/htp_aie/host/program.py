@@ -62,7 +62,8 @@ class Program:
 
     def raise_failure(self, buffers: Sequence[Array]) -> None:
         records = self._status(buffers)
-        raise_recorded(records[records[:, 0] != 0].tolist(), self.plan.sites, self.signature.where, "aie.fault")
+        with interpreting(self.package.path / _LAUNCH):
+            raise_recorded(records[records[:, 0] != 0].tolist(), self.plan.sites, self.signature.where, "aie.fault")
 
     def no_room(self) -> htp.Error:
         message = f"there is no room for host buffers of {sum(self.plan.buffers)} bytes"

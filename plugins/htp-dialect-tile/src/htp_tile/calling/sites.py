@@ -21,7 +21,9 @@ def raise_recorded(
     """A record is a site's number, or 0 if nothing failed, and then its values. `code` is for an unknown number."""
     for site, *values in records:
         if site in sites:
-            raise failure_at(sites[site], values, kernel)
+            failure = failure_at(sites[site], values, kernel)
+            str(failure)  # a damaged site must fail here, where the caller can name the file, and not when it is shown
+            raise failure
         if site:
             message = f"a kernel reported the unknown site {site}"
             raise htp.Error(code, message, where=restored(kernel), hint="compile the program again")

@@ -76,6 +76,9 @@ class TileUnit(htp.Unit):
             verify_scopes(function)
 
 
+_TOO_DEEP = "it is nested too deeply"  # Python's parser then raises a bare MemoryError
+
+
 def parse(text: str) -> TileUnit:
     """The program in a snapshot's text, with its types, ids and places."""
     from htp_tile.normal.reading import constant, parse_tree, read_functions
@@ -86,7 +89,7 @@ def parse(text: str) -> TileUnit:
         functions, names = read_functions(tree)
         if not functions:
             raise ValueError("it has no function")
-    except (SyntaxError, ValueError, TypeError, KeyError, AttributeError) as cause:
+    except (SyntaxError, ValueError, TypeError, KeyError, AttributeError, RecursionError, MemoryError) as cause:
         hint = "take the file from a package's `ir/` folder, unedited"
-        raise htp.Error("tile.invalid-form", f"this is not a snapshot: {cause}", hint=hint) from cause
+        raise htp.Error("tile.invalid-form", f"this is not a snapshot: {str(cause) or _TOO_DEEP}", hint=hint) from cause
     return TileUnit(signature.name, functions, signature, names)

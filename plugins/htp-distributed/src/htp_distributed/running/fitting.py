@@ -9,6 +9,7 @@ import htp
 from htp_distributed import placing
 from htp_layout.distribution.placements import Dist
 from htp_layout.distribution.program import MeshProgram
+from htp_tile.calling.damage import interpreting
 from htp_tile.calling.packed import Packings
 
 _PLAN = "codegen/plan.json"
@@ -30,14 +31,18 @@ def facets_on(package: htp.Package, count: int) -> dict[str, Dist]:
 
 
 def _require_stages(package: htp.Package, count: int) -> None:
-    texts = [each["path"] for each in package.manifest["artifacts"] if each["path"].endswith(".json")]
-    needs = [need for path in texts if path.count("/") == 1 for need in _needs(json.loads(package.read(path)))]
-    if _PLAN in texts:
-        devices = 1 + max((step.get("device", 0) for step in json.loads(package.read(_PLAN))["steps"]), default=0)
-        if devices not in (1, count):
-            message = f"`{package.name}` has segments on {devices} devices, not {count}"
-            raise htp.Error("dist.mesh-size", message, hint=f"give `--ranks {devices}`, or start that many")
-        needs += [devices] if devices > 1 else []
+    needs, devices = [], 1
+    for path in (each["path"] for each in package.manifest["artifacts"]):
+        if path.endswith(".json") and path.count("/") == 1:
+            with interpreting(package.path / path):
+                content = json.loads(package.read(path))
+                needs += _needs(content)
+                if path == _PLAN:
+                    devices = 1 + max((_natural(step.get("device", 0)) for step in content["steps"]), default=0)
+    if devices not in (1, count):
+        message = f"`{package.name}` has segments on {devices} devices, not {count}"
+        raise htp.Error("dist.mesh-size", message, hint=f"give `--ranks {devices}`, or start that many")
+    needs += [devices] if devices > 1 else []
     if not needs and count > 1:
         message = f"`{package.name}` has no mesh and no stages on other ranks, so {count} ranks have nothing to share"
         hint = "run it in one process, or give its tensors a `lay.Dist`"
@@ -52,4 +57,10 @@ def _needs(launch: Any) -> list[int]:
     sites = launch.get("sites", ()) if isinstance(launch, dict) else ()
     processes = (each for site in sites if "network" in site for each in json.loads(site["network"])["processes"])
     places = (each["rank"] for each in processes if each.get("rank"))
-    return [each["count"] or 1 if each["at"] is None else each["at"] + 1 for each in places]
+    return [_natural(each["count"] or 1) if each["at"] is None else _natural(each["at"]) + 1 for each in places]
+
+
+def _natural(value: Any) -> int:
+    if type(value) is not int or value < 0:
+        raise ValueError(f"{value!r:.40} is not a rank or a number of ranks")
+    return value

@@ -15,6 +15,7 @@ from htp_layout.distribution.exchanges import WAITING
 from htp_layout.distribution.placements import Mesh
 from htp_tile import symbolic
 from htp_tile.calling import overlap, signature_of
+from htp_tile.calling.damage import interpreting
 from htp_tile.normal.analyses import Memory
 from htp_tile.normal.statements import Op, walk_ops
 from htp_tile.normal.unit import parse
@@ -32,12 +33,19 @@ class MeshProgram:
         self.parts = {name: package.part(name) for name in package.manifest["entrypoints"][0]["mesh"]["kernels"]}
         self.identity = f"{package.name} for {package.target.backend}, {sha256(package.read(PROGRAM))[:12]}"
         """The same on machines whose processors differ."""
-        self.functions = parse(package.read(PROGRAM).decode()).functions
+        with interpreting(package.path / PROGRAM):
+            self._read(package.read(PROGRAM).decode())
+
+    def _read(self, text: str) -> None:
+        unit = parse(text)
+        unit.verify()
+        self.functions = unit.functions
         self._entry = self.functions[-1]
-        assert isinstance(run := self._entry.body[-1], Op)
+        if not isinstance(run := self._entry.body[-1], Op) or run.name != "mesh.run":
+            raise ValueError("it does not end with `mesh.run`")
         self.run, self.arity = run, len(self._entry.parameters)
         self.mesh, self.cuts, self.places = Mesh(**dict(run.attrs["mesh"])), run.attrs["cuts"], run.attrs["places"]
-        self.on_rank = next(each for each in self.functions if each.name == run.args[0].name)
+        self.on_rank = {each.name: each for each in self.functions}[run.args[0].name]
         self.collectives = [op for op in walk_ops(self.on_rank.body) if op.name in WAITING]
         memory, merges = Memory(self.on_rank), [op for op in self.collectives if op.name == "mesh.merge"]
         merged = dict.fromkeys((root, op.attrs["over"]) for op in merges for root in sorted(memory.roots(op.args[0])))
