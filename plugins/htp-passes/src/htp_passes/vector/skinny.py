@@ -54,12 +54,18 @@ def _dot_tiles(nests: Nests, sums: View, rows: View, columns: View, width: int) 
     builder, total, height = nests.builder, sums.dtype, _ROWS_TOGETHER // width
     lanes = nests.machine.blocking(total).lanes
     lefts = [nests.named(minimum(at, rows.shape[0] - 1), "row") for at in range(height)]
+    # Short rows, read side by side, look like no stream to the hardware's prefetcher.
+    pitch, line = rows.strides[0], LINE // rows.dtype.itemsize
+    is_short = nests.where(nests.at_most(2 * line, pitch), nests.at_most(pitch, 4 * line))
+    fetched = nests.either(is_short, height * pitch, 0, "fetched")
     with (
         builder.range(0, rows.shape[0], height, "row") as row,
         builder.range(0, columns.shape[0], width, "column") as first,
     ):
         top = nests.named(minimum(row, maximum(rows.shape[0] - height, 0)), "top")  # the last tile overlaps
         tile = replace(rows, pointer=builder.op("vec.advance", rows.pointer, top * rows.strides[0]))
+        with builder.range(0, fetched, line, "ahead") as ahead:
+            builder.do("vec.prefetch", tile.pointer, tile.offset + 2 * fetched + ahead, level=1)
         rights = [nests.named(minimum(first + at, columns.shape[0] - 1), "column") for at in range(width)]
         running = [[builder.variable(builder.full(0, total, (lanes,)), "sum") for _ in lefts] for _ in rights]
 
