@@ -10,7 +10,7 @@ from htp_passes.vector.nests import Nests
 from htp_passes.vector.packing import LINE, UNROLL, Format
 from htp_passes.vector.tiles import Stored, Tile, Uniform, mapped
 from htp_passes.vector.views import View
-from htp_tile.dtypes import DType, bool_
+from htp_tile.dtypes import DType, bool_, i8
 from htp_tile.normal.builder import Builder
 from htp_tile.normal.types import PointerType, TileType
 from htp_tile.normal.values import Operand, Value
@@ -102,7 +102,21 @@ class RegisterTiles:
             with builder.range(first, first + count, blocking.rows, "row") as row:
                 rows, part = (_advanced(builder, each.narrowed(0, (row, height, 1))) for each in (self.rows, c))
                 tile = replace(self, rows=rows)
-                tile._write(tile._sums(0, blocking.rows, last + blocking.lanes, 1, read_masks), part, 0, adds, masks)
+                sums = tile._sums(0, blocking.rows, last + blocking.lanes, 1, read_masks)
+                builder.choose(
+                    vectors == 1 and self._may_overrun(c, row + height, adds),
+                    partial(tile._write, sums, part, 0, False, {}),
+                    partial(tile._write, sums, part, 0, adds, masks),
+                )
+
+    def _may_overrun(self, c: View, done: Index, adds: Operand) -> Operand:
+        """Whether a whole vector spills only onto rows that are written later. Only AVX-512 masks a store cheaply."""
+        nests, (m, n) = self.nests, c.shape
+        return not nests.machine.masks(i8) and nests.where(
+            nests.builder.op("invert", adds),
+            nests.is_one(c.strides[0] - n + 1),
+            nests.at_most(self.form.blocking.lanes, (m - done) * n),
+        )
 
     def _fetch(self, panel: Index) -> None:
         if self.fetched:
