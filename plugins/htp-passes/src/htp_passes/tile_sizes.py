@@ -178,7 +178,7 @@ class _Chooser(Rewriter):
         if role is Role.BATCH:  # products that share a right matrix become one, of all their rows
             results = [op.result for op in walk_ops(loop.body) if op.name == "op.matmul"]
             cached, width = self._machine.l2 // 16, estimates.size(results[0].shape[-1])
-            # A narrow right matrix is never packed, so more rows would share nothing but a halo.
+            # A narrow right matrix costs little to pack, so more rows are worth it only to share a halo.
             rows = _HALO_ROWS if any(each.name in self._plan.halos for each in tiles) else _UNPACKED_ROWS
             elements = cached + minimum(maximum(COMPACT // 4 + 1 - width, 0), 1) * (rows * width - cached)
             most = maximum(elements // breadth_of(results, axis, estimates), 1)
