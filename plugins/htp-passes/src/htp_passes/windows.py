@@ -9,8 +9,8 @@ from htp_passes.storage import is_tile
 from htp_tile.dtypes import i64
 from htp_tile.normal.analyses import DefUse
 from htp_tile.normal.statements import Op
-from htp_tile.normal.types import TensorType, whole
-from htp_tile.normal.values import Operand
+from htp_tile.normal.types import whole
+from htp_tile.normal.values import Operand, is_tensor
 from htp_tile.symbolic import Expr, Index
 
 
@@ -27,7 +27,7 @@ def window_of(def_use: DefUse, gather: Op) -> list[Line] | None:
     tensor, index, mask, fill = gather.args
     lines = [line for each in index if (line := _line(def_use, each))]
     axes = [line.axis for line in lines if line.axis is not None]
-    if not isinstance(tensor.type, TensorType) or is_tile(fill) or len(lines) < len(index):
+    if not is_tensor(tensor) or is_tile(fill) or len(lines) < len(index):
         return None
     edges = set[object]()
     for line, extent in zip(lines, tensor.shape, strict=True):

@@ -11,7 +11,7 @@ from htp_passes.turns import count_of
 from htp_passes.vector.tiles import Stored
 from htp_passes.vector.views import View
 from htp_tile.normal.analyses import DefUse, free_names
-from htp_tile.normal.statements import Axis, Loop, Op, Statement
+from htp_tile.normal.statements import Loop, Op, Statement
 from htp_tile.normal.values import Operand, names_in
 from htp_tile.symbolic import names, substitute, symbol
 
@@ -58,16 +58,12 @@ def _is_view(op: Statement) -> bool:
 
 def _continues(lowering: Lowering, loop: Loop, view: View, along: int) -> Operand:
     """Whether the next turn's view starts where this one's depth ends, in memory that is older than the loop."""
-    axis: Axis = loop.axes[0]
-    tiles = [tile for name in free_names([loop]) if isinstance(tile := lowering.tiles.get(name), Stored)]
-    older = [*(tile.view for tile in tiles), *(lowering.views.get(name) for name in free_names([loop]))]
-    made_inside = {axis.index, *(result.name for op in loop.body if isinstance(op, Op) for result in op.results)}
+    axis = loop.axes[0]
     advance = substitute(view.offset, {axis.index: symbol(axis.index) + lowering.mapped(axis.step)}) - view.offset
-    is_steady = made_inside.isdisjoint(names_in((view.shape, view.strides, advance)))
-    if (
-        not is_steady
-        or axis.index not in names(view.offset)
-        or all(view.pointer != each.pointer for each in older if each)
-    ):
+    if axis.index not in names(view.offset) or axis.index in names_in((view.shape, view.strides, advance)):
         return False
-    return lowering.nests.is_one(advance - view.shape[along] * view.strides[along] + 1)
+    outside = free_names([loop])
+    older = [lowering.views[name] for name in outside if name in lowering.views]
+    older += [tile.view for name in outside if isinstance(tile := lowering.tiles.get(name), Stored)]
+    is_older = any(view.pointer == each.pointer for each in older)
+    return is_older and lowering.nests.is_one(advance - view.shape[along] * view.strides[along] + 1)
